@@ -1,0 +1,56 @@
+"""Events and records as named JSON, for the wire and for exports. Fields at their default are left out."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import cattrs
+from cattrs.strategies import configure_union_passthrough
+
+from .errors import InvalidInput
+from .events import EVENT_TYPES, Event
+from .records import Image
+from .values import Json
+
+T = TypeVar("T")
+
+_NAMES = {cls: re.sub(r"(?<=.)([A-Z])", r"_\1", cls.__name__).lower() for cls in EVENT_TYPES}
+_CLASSES = {name: cls for cls, name in _NAMES.items()}
+
+
+def _exactly(value: object, kind: type) -> object:
+    if type(value) is not kind and not (kind is float and type(value) is int):
+        raise TypeError(f"expected {kind.__name__}")
+    return value
+
+
+_converter = cattrs.Converter(omit_if_default=True)
+configure_union_passthrough(str | int | float | bool | None, _converter)
+# By default cattrs coerces, and would read "no" as True.
+for _kind in (str, int, float, bool):
+    _converter.register_structure_hook(_kind, _exactly)
+_converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
+_converter.register_unstructure_hook(Image, Image.to_json)
+_converter.register_structure_hook(Image, lambda data, _: Image.from_json(data))
+
+
+def to_json(record: object) -> Json:
+    return _converter.unstructure(record)
+
+
+def from_json(data: Json, cls: type[T]) -> T:
+    try:
+        return _converter.structure(data, cls)
+    except (cattrs.BaseValidationError, TypeError, AttributeError) as error:
+        raise InvalidInput("; ".join(cattrs.transform_error(error)[:5])) from None
+
+
+def event_to_json(event: Event) -> dict[str, Any]:
+    return {"type": _NAMES[type(event)], **_converter.unstructure(event)}
+
+
+def event_from_json(data: Json) -> Event:
+    name = data.get("type") if isinstance(data, Mapping) else None
+    if not isinstance(name, str) or name not in _CLASSES:
+        raise InvalidInput(f"not a known type of event: {name!r:.80}")
+    return from_json(data, _CLASSES[name])

@@ -1,0 +1,37 @@
+"""Every limit, in one value."""
+
+from attrs import fields, frozen
+
+from .errors import InvalidInput
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@frozen(kw_only=True)
+class Limits:
+    # What one value may weigh, as UTF-8 or JSON.
+    input_bytes: int = MIB
+    image_bytes: int = 10 * MIB
+    argument_bytes: int = MIB
+    note_bytes: int = 64 * KIB
+    result_bytes: int = 32 * MIB
+
+    # What one session or turn may hold.
+    queued_turns: int = 1000
+    turn_characters: int = 16_000_000
+    turn_parts: int = 100_000
+    turn_threads: int = 64
+    page_items: int = 1000
+    subscriber_bytes: int = MIB
+
+    # Restarts and shutdown.
+    stalled_attempts: int = 3
+    restart_seconds: float = 24 * 3600
+    drain_seconds: float = 2
+
+    def __attrs_post_init__(self) -> None:
+        for limit in fields(Limits):
+            value = getattr(self, limit.name)
+            if not isinstance(value, int | float) or not 0 <= value < float("inf"):
+                raise InvalidInput(f"limit {limit.name} must be a finite number, 0 or more, not {value!r}")

@@ -1,0 +1,66 @@
+"""Events as the store keeps them: runs of one turn's events, each a JSON array of fields by position."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import orjson
+from attrs import fields
+
+from . import events as e
+from .errors import StoreError
+
+# Keeps a page of the log near its asked size, however much one commit holds.
+ROW_BYTES = 64 * 1024
+
+_CLASSES: dict[int, Callable[..., e.Event]] = {cls.tag: cls for cls in e.EVENT_TYPES}
+_GETTERS = {
+    cls: attrgetter("tag", "tag", *(f.name for f in fields(cls) if f.name not in ("seq", "turn_id")))
+    for cls in e.EVENT_TYPES
+}
+
+
+class Row(NamedTuple):
+    """`seq` numbers the first event. That event accepts the turn if `opens`, or steers it as `alias`."""
+
+    seq: int
+    turn: str | None
+    opens: bool
+    alias: str | None
+    data: bytes
+
+
+def pack(events: Sequence[e.Event]) -> list[Row]:
+    runs: list[tuple[e.Event, str | None, list[bytes]]] = []
+    size = 0
+    for event in events:
+        kind = type(event)
+        turn = getattr(event, "turn_id", None)
+        data = orjson.dumps(_GETTERS[kind](event)[1:])
+        if not runs or turn != runs[-1][1] or kind is e.Steered or size > ROW_BYTES:
+            runs.append((event, turn, []))
+            size = 0
+        runs[-1][2].append(data)
+        size += len(data)
+    return [
+        Row(
+            first.seq,
+            turn,
+            type(first) is e.TurnAccepted,
+            first.message_id if type(first) is e.Steered else None,
+            b"[%b]" % b",".join(parts),
+        )
+        for first, turn, parts in runs
+    ]
+
+
+def unpack(rows: Iterable[tuple[int, str | None, bytes]]) -> list[e.Event]:
+    events: list[e.Event] = []
+    for first, turn, data in rows:
+        owner: tuple[Any, ...] = () if turn is None else (turn,)
+        try:
+            for seq, (tag, *values) in enumerate(orjson.loads(data), first):
+                events.append(_CLASSES[tag](seq, *owner, *values))
+        except (KeyError, TypeError, ValueError):
+            raise StoreError(f"the store is corrupt: event {first} of this session cannot be read") from None
+    return events

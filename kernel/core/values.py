@@ -1,0 +1,107 @@
+"""Checks that a value can be stored. They run before it joins a batch, so that it can harm no other."""
+
+import hashlib
+import json
+import reprlib
+from typing import Any, TypeAlias
+
+import attrs
+import orjson
+
+from .errors import InvalidInput, LimitExceeded
+
+Json: TypeAlias = Any
+
+# A value longer than this lies apart from the log, and its event carries a preview.
+INLINE_BYTES = 512
+PREVIEW_CHARACTERS = 48
+NAME_BYTES = 256
+# Leaves room under the encoder's own limit for the events and frames that will wrap a value.
+MAX_DEPTH = 200
+
+
+def check_size(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise LimitExceeded(f"{what} is {size:,} bytes; the limit is {limit:,}")
+
+
+def check_text(text: object, what: str, limit: int) -> str:
+    if not isinstance(text, str):
+        raise InvalidInput(f"{what} must be a string, not {type(text).__name__}")
+    try:
+        check_size(len(text) if text.isascii() else len(text.encode()), limit, what)
+    except UnicodeEncodeError as error:
+        raise InvalidInput(f"{what} has a lone surrogate at position {error.start}") from None
+    return text
+
+
+def check_name(name: object, what: str) -> str:
+    """Names and ids are index keys and appear in logs, so they are short and printable."""
+    text = check_text(name, what, NAME_BYTES)
+    if not text or not text.isprintable():
+        raise InvalidInput(f"{what} must be printable and not empty, not {text!r}")
+    return text
+
+
+def check_count(count: object, what: str, limit: int = 2**53) -> int:
+    if type(count) is not int or count < 0:
+        raise InvalidInput(f"{what} must be a whole number, 0 or more, not {reprlib.repr(count)}")
+    if count > limit:
+        raise LimitExceeded(f"{what} is over the limit of {limit:,}")
+    return count
+
+
+def check_seconds(seconds: object, what: str) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds < 1e12:
+        raise InvalidInput(f"{what} must be a finite number of seconds, not {reprlib.repr(seconds)}")
+    return seconds
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    if not attrs.has(type(value)):
+        raise TypeError
+    return attrs.asdict(value, recurse=False)
+
+
+def encode(value: object, what: str, limit: int) -> bytes:
+    """JSON that holds all of `value`, or an error."""
+    try:
+        data = orjson.dumps(value, _fields_of)
+        check_size(len(data), limit, what)
+        if isinstance(value, str):
+            return data
+        if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+            orjson.dumps(_wrapped(value, 254 - MAX_DEPTH), _fields_of)
+        if value is not None and b"null" in data:
+            # orjson writes NaN and the infinities as null, silently.
+            json.dumps(value, allow_nan=False, default=_loose_fields)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"{what} cannot be stored as JSON: {error}") from None
+    return data
+
+
+def _wrapped(value: object, depth: int) -> object:
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def _loose_fields(value: Any) -> object:
+    if attrs.has(type(value)):
+        return _fields_of(value)
+    return [getattr(value, name) for name in getattr(value, "__dataclass_fields__", ())]
+
+
+def copy(value: object, what: str, limit: int) -> Json:
+    """`value` as it will come back from the store."""
+    return orjson.loads(encode(value, what, limit))
+
+
+def preview(value: Json, data: bytes) -> str:
+    text = value if isinstance(value, str) else data[: 4 * PREVIEW_CHARACTERS].decode(errors="ignore")
+    return text[:PREVIEW_CHARACTERS] + "…"
+
+
+def digest(*parts: Json) -> str:
+    """An id that depends on the parts alone, whatever the order of their keys."""
+    return hashlib.blake2b(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS), digest_size=10).hexdigest()
