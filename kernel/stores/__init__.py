@@ -1,0 +1,18 @@
+"""Where sessions are kept."""
+
+import os
+
+from ..core.errors import InvalidInput
+from .base import Store
+from .memory import MemoryStore
+from .sqlite import SqliteStore
+
+
+async def open_store(location: str | os.PathLike[str], *, create: bool = True, write: bool = True) -> Store:
+    """`location` is a SQLite path, ":memory:" or a PostgreSQL URL. Readers can open it beside a kernel."""
+    where = os.fspath(location)
+    if where == ":memory:":
+        return MemoryStore()
+    if not where or "://" in where:
+        raise InvalidInput('the store must be a file path, ":memory:" or a postgresql:// URL')
+    return await SqliteStore.open(where, create=create, write=write)
