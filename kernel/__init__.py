@@ -1,0 +1,145 @@
+"""turn-kernel: AI-agent sessions whose turns survive Stop, a crash and a deploy."""
+
+from importlib import import_module
+from typing import Any
+
+from .core.errors import (
+    AskDeclined,
+    AskExpired,
+    DirectoryNotAllowed,
+    InvalidAnswer,
+    InvalidCursor,
+    InvalidInput,
+    KernelClosed,
+    KernelError,
+    KeyConflict,
+    LimitExceeded,
+    MissingExtra,
+    NotAuthorized,
+    OutcomeUnknown,
+    SessionBusy,
+    SessionExists,
+    StaleAsk,
+    StoreError,
+    ToolDenied,
+    ToolFailed,
+    TurnClosed,
+    UnknownCall,
+    UnknownSession,
+    UnknownTurn,
+)
+from .core.events import (
+    AnswerKept,
+    AskOpened,
+    AskSettled,
+    AttemptEnded,
+    CallEnded,
+    CallOpened,
+    CallProgressed,
+    CallStarted,
+    CursorSaved,
+    DirectoryChanged,
+    Event,
+    InboxRead,
+    ReasoningAdded,
+    RetryEnded,
+    RetryStarted,
+    SliceTextAdded,
+    Steered,
+    StepRecorded,
+    TextAdded,
+    TextRemoved,
+    TurnAccepted,
+    TurnEnded,
+    TurnStarted,
+    UsageReported,
+)
+from .core.limits import Limits
+from .core.records import Ask, CallRecord, Image, SessionInfo, Snapshot, TurnRecord, Usage
+from .runtime.api import Kernel, Session
+from .runtime.calls import current_call
+from .runtime.kernel import open_kernel
+from .runtime.tools import Tool, tool
+from .runtime.turn import Turn
+
+__all__ = [
+    "AnswerKept",
+    "Ask",
+    "AskDeclined",
+    "AskExpired",
+    "AskOpened",
+    "AskSettled",
+    "AttemptEnded",
+    "CallEnded",
+    "CallOpened",
+    "CallProgressed",
+    "CallRecord",
+    "CallStarted",
+    "CursorSaved",
+    "DirectoryChanged",
+    "DirectoryNotAllowed",
+    "Event",
+    "Image",
+    "InboxRead",
+    "InvalidAnswer",
+    "InvalidCursor",
+    "InvalidInput",
+    "Kernel",
+    "KernelClosed",
+    "KernelError",
+    "KeyConflict",
+    "LimitExceeded",
+    "Limits",
+    "MissingExtra",
+    "NotAuthorized",
+    "OutcomeUnknown",
+    "ReasoningAdded",
+    "RetryEnded",
+    "RetryStarted",
+    "Session",
+    "SessionBusy",
+    "SessionExists",
+    "SessionInfo",
+    "SliceTextAdded",
+    "Snapshot",
+    "StaleAsk",
+    "Steered",
+    "StepRecorded",
+    "StoreError",
+    "TextAdded",
+    "TextRemoved",
+    "Tool",
+    "ToolDenied",
+    "ToolFailed",
+    "Turn",
+    "TurnAccepted",
+    "TurnClosed",
+    "TurnEnded",
+    "TurnRecord",
+    "TurnStarted",
+    "UnknownCall",
+    "UnknownSession",
+    "UnknownTurn",
+    "Usage",
+    "UsageReported",
+    "current_call",
+    "open_kernel",
+    "tool",
+]
+
+# Loaded on first use, so that a program pays only for the parts that it needs.
+_LAZY = {
+    "AcpAgent": ".agents.acp",
+    "Assistant": ".agents.assistant",
+    "McpServer": ".agents.mcp",
+    "connect": ".net.client",
+    "serve": ".net.server",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name], __name__), name)
+    if name in ("models", "smooth", "testing"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

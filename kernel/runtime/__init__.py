@@ -1,0 +1,1 @@
+"""The kernel at work: session actors, turns, and the journal that commits for them."""

@@ -1,0 +1,148 @@
+"""The interface that `open_kernel` and `connect` share."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import trio
+
+from ..core.commands import Answer, Cancel, Command, IfBusy, Send, SetDirectory
+from ..core.events import Event
+from ..core.fold import fold_turns
+from ..core.records import Image, SessionInfo, Snapshot, TurnRecord
+from ..core.values import Json, check_name
+
+
+class Subscription(ABC):
+    """Each event once, in order. Waiting can be cancelled, or timed out, with nothing lost."""
+
+    def __init__(self) -> None:
+        self._ready: deque[Event] = deque()
+
+    @abstractmethod
+    async def __aenter__(self) -> Self: ...
+
+    @abstractmethod
+    async def __aexit__(self, *exc_info: object) -> None: ...
+
+    @abstractmethod
+    async def _fetch(self) -> Sequence[Event]:
+        """Wait for more events. Nothing means that the turn is over."""
+
+    async def batch(self) -> Sequence[Event]:
+        """All the events at hand, waiting for at least one. Empty once a turn's subscription is over."""
+        if not self._ready:
+            return await self._fetch()
+        events = list(self._ready)
+        self._ready.clear()
+        return events
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if self._ready:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            self._ready.extend(await self._fetch())
+            if not self._ready:
+                raise StopAsyncIteration
+        return self._ready.popleft()
+
+
+class Session(ABC):
+    """A reference to a session. It holds none of the session's state."""
+
+    name: str
+    principal: str | None = None
+
+    async def send(
+        self,
+        text: str,
+        *,
+        key: str | None = None,
+        if_busy: IfBusy = "queue",
+        images: Sequence[Image] = (),
+        metadata: Json = None,
+    ) -> str:
+        """Accept a message, and return the id of the turn that it begins or steers."""
+        turn_id: str = await self.execute(Send(text, key, if_busy, metadata, list(images), self.principal))
+        return turn_id
+
+    async def cancel(self, turn_id: str) -> None:
+        """End a running or queued turn, without waiting for its teardown. Harmless if it has ended."""
+        await self.execute(Cancel(turn_id))
+
+    async def answer(self, ask_id: str, value: Json) -> None:
+        """Answer a confirmation with True or False, or an interaction with its fields (None declines)."""
+        await self.execute(Answer(ask_id, value, self.principal))
+
+    async def set_directory(self, path: str | os.PathLike[str]) -> None:
+        """Set the directory for the turns accepted from now on."""
+        await self.execute(SetDirectory(os.fspath(path) if isinstance(path, os.PathLike) else path))
+
+    async def wait(self, turn_id: str) -> TurnRecord:
+        """The turn's record, once it has ended."""
+        events: list[Event] = []
+        async with self.subscribe(turn=check_name(turn_id, "the turn id")) as subscription:
+            while batch := await subscription.batch():
+                events += batch
+        return fold_turns(events)[turn_id].record
+
+    async def export(self, write: Callable[[str], object]) -> None:
+        """Pass the whole session to `write` as JSON Lines, as it stood when the export began."""
+        position = None
+        while True:
+            lines, position = await self.export_page(position)
+            write(lines)
+            if position is None:
+                return
+
+    @abstractmethod
+    async def execute(self, command: Command) -> Json:
+        """Carry out a command, and return once its effect is durable."""
+
+    @abstractmethod
+    def subscribe(self, *, after: int | None = None, turn: str | None = None) -> Subscription:
+        """Events past `after` (by default, from now on). With `turn`, only that turn's, from its start."""
+
+    @abstractmethod
+    async def snapshot(self, *, before: str | None = None, limit: int = 50) -> Snapshot:
+        """The last `limit` turns, or those before the turn `before`."""
+
+    @abstractmethod
+    async def result(self, call_id: str) -> Json:
+        """A call's whole result."""
+
+    @abstractmethod
+    async def images(self, turn_id: str) -> list[Image]:
+        """The images that were sent with a turn's message."""
+
+    @abstractmethod
+    async def info(self) -> SessionInfo: ...
+
+    @abstractmethod
+    async def fork(self, turn_id: str, *, name: str | None = None) -> "Session":
+        """A new session that holds this one's turns up to the end of `turn_id`."""
+
+    @abstractmethod
+    async def export_page(self, position: Sequence[int] | None) -> tuple[str, Sequence[int] | None]:
+        """Some lines of an export, and the position of the next page if there is one."""
+
+    @abstractmethod
+    async def delete(self) -> None:
+        """Cancel the unfinished turns, then remove the session and all that it stored."""
+
+
+class Kernel(ABC):
+    @abstractmethod
+    async def session(
+        self, name: str | None = None, *, create: bool = True, metadata: Json = None
+    ) -> Session:
+        """Open a session or create it, with a fresh name if none is given. `metadata` is kept at creation."""
+
+    @abstractmethod
+    async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[SessionInfo]:
+        """Sessions, most recently active first. `after` is the `cursor` of the last one seen."""

@@ -1,0 +1,150 @@
+"""One run of an agent, and everything that it owns. Once sealed, it can do nothing more to its session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Concatenate, NoReturn, ParamSpec
+
+import trio
+from attrs import Factory, define
+
+from ..core import events as e
+from ..core.answers import AnswerCheck
+from ..core.errors import LimitExceeded, TurnClosed
+from ..core.fold import TurnState
+from ..core.values import Json, digest
+from .speech import Speech
+
+if TYPE_CHECKING:
+    from .actor import Actor
+
+P = ParamSpec("P")
+
+# A turn that writes without waiting is made to wait once this much is unsaved.
+BACKLOG_EVENTS = 1000
+BACKLOG_CHARACTERS = 256 * 1024
+
+
+@define
+class Waiter:
+    check: AnswerCheck | None
+    woken: trio.Event = Factory(trio.Event)
+
+
+class Attempt:
+    __slots__ = (
+        "_threads",
+        "actor",
+        "cancel_scope",
+        "host",
+        "keyed",
+        "number",
+        "said",
+        "said_when_saved",
+        "sealed",
+        "speech",
+        "turn",
+        "unsure",
+        "waiters",
+    )
+
+    def __init__(self, actor: Actor, turn: TurnState) -> None:
+        self.actor = actor
+        self.host = actor.host
+        self.turn = turn
+        self.number = turn.record.attempts
+        # Made before the task is, so that a cancel cannot slip in between the two.
+        self.cancel_scope = trio.CancelScope()
+        self.sealed = False
+        self.waiters: dict[str, Waiter] = {}
+        self.speech = Speech(self.host.pacer, self._append)
+        self.said = self.said_when_saved = 0
+        # The name and arguments of each call whose outcome is unknown.
+        self.unsure = {digest(c.name, c.args) for c in turn.record.calls if c.status == "interrupted"}
+        self.keyed: dict[str, str] = {}  # The same, for each key that the agent has given a call.
+        self._threads: trio.CapacityLimiter | None = None
+
+    @property
+    def threads(self) -> trio.CapacityLimiter:
+        """Its own, because an abandoned thread keeps its token and would hold up later turns."""
+        if self._threads is None:
+            self._threads = trio.CapacityLimiter(self.host.limits.turn_threads)
+        return self._threads
+
+    def seal(self) -> None:
+        self.sealed = True
+        self.speech.discard()
+        self.cancel_scope.cancel()
+        # A shielded waiter would not feel the cancel.
+        for waiter in self.waiters.values():
+            waiter.woken.set()
+
+    def check(self) -> None:
+        if self.sealed:
+            raise TurnClosed(f"turn {self.turn.record.id} has ended or is restarting")
+
+    async def refuse(self) -> NoReturn:
+        """Unwind as cancelled if possible. Yields, so that a loop that swallows errors cannot spin."""
+        await trio.lowlevel.checkpoint()
+        self.check()
+        raise TurnClosed("this sub-agent has ended")
+
+    def emit(
+        self, kind: Callable[Concatenate[int, str, P], e.TurnEvent], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        self.emit_with(None, kind, *args, **kwargs)
+
+    def emit_with(
+        self,
+        value: bytes | None,
+        kind: Callable[Concatenate[int, str, P], e.TurnEvent],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> None:
+        """Write an event, with the `value` that it keeps apart from the log."""
+        self.check()
+        self.speech.flush()
+        self.actor.emit(kind(self.actor.state.seq + 1, self.turn.record.id, *args, **kwargs), value)
+
+    def _append(self, kind: Callable[..., e.TurnEvent], *args: object) -> None:
+        self.actor.emit(kind(self.actor.state.seq + 1, self.turn.record.id, *args))
+
+    def new_id(self, letter: str, count: int) -> str:
+        """The id for a new call, ask or step, when the turn has `count` of that sort."""
+        if count >= self.host.limits.turn_parts:
+            raise LimitExceeded(
+                f"a turn may have at most {self.host.limits.turn_parts:,} calls, asks or steps"
+            )
+        return f"{self.turn.record.id}.{letter}{count + 1}"
+
+    async def saved(self) -> None:
+        """Wait for the disk, and return only if the attempt is still live."""
+        if not self.sealed:
+            self.said_when_saved = self.said
+            try:
+                await self.actor.saved()
+            except Exception:
+                assert self.sealed
+        if self.sealed:
+            await self.refuse()
+
+    async def pace(self) -> None:
+        """Let others run, and wait for the disk if the attempt is far ahead of it."""
+        if self.actor.backlog > BACKLOG_EVENTS or self.said - self.said_when_saved > BACKLOG_CHARACTERS:
+            self.speech.flush()
+            await self.saved()
+        await trio.lowlevel.checkpoint()
+
+    async def recall(self, id: str) -> Json:
+        """One of this turn's values that lies apart from the log."""
+        await self.saved()
+        return (await self.host.archive.values(self.actor.head.name, [id]))[id]
+
+    @property
+    def working(self) -> bool:
+        """Whether a tool is at work, and not just waiting on a person."""
+        asking = {ask.call_id for ask in self.turn.open_asks.values()}
+        calls = self.turn.record.calls
+        return not self.sealed and any(
+            call.status == "running" and call.kind == "tool" and call.id not in asking for call in calls
+        )

@@ -1,0 +1,210 @@
+"""Running a call: at most once, only when approved, and only after its start is on disk."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import orjson
+import trio
+
+from ..core import events as e
+from ..core import values
+from ..core.endings import cut_off_status
+from ..core.errors import (
+    CallerError,
+    InvalidInput,
+    KeyConflict,
+    OutcomeUnknown,
+    ToolDenied,
+    ToolFailed,
+    describe,
+)
+from ..core.records import CallRecord
+from ..core.values import Json
+from . import asks, tracing
+from .attempt import Attempt
+from .frames import Frame, current_frame
+from .host import log
+from .tools import Tool
+
+if TYPE_CHECKING:
+    from .turn import Turn
+
+PROMPT_ARGUMENT_BYTES = 2000
+_ERRORS = {"failed": ToolFailed, "denied": ToolDenied, "interrupted": OutcomeUnknown}
+
+
+class CurrentCall:
+    """The call that a tool is running in. `id` is the same in every attempt: use it as an idempotency key."""
+
+    def __init__(self, frame: Frame, id: str) -> None:
+        self.id = id
+        self.turn: Turn = frame.turn
+        self._attempt = frame.attempt
+
+    def progress(self, text: str) -> None:
+        """Show what the tool is doing now. Works from a tool's thread too."""
+        self._attempt.check()
+        values.check_text(text, "the progress text", self._attempt.host.limits.note_bytes)
+        if trio.lowlevel.in_trio_run():
+            self._report(text)
+        else:
+            trio.from_thread.run_sync(self._report, text)
+
+    def _report(self, text: str) -> None:
+        if not self._attempt.sealed and self._attempt.turn.calls[self.id].status == "running":
+            self._attempt.speech.replace((e.CallProgressed, self.id), text)
+
+
+def current_call() -> CurrentCall:
+    frame = current_frame.get()
+    if frame is None or frame.call_id is None:
+        raise InvalidInput("current_call() works only inside a tool")
+    return CurrentCall(frame, frame.call_id)
+
+
+async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, kind: e.CallKind) -> Any:
+    attempt, turn = frame.attempt, frame.attempt.turn
+    data = values.encode(args, f"the arguments of {tool.name}", attempt.host.limits.argument_bytes)
+    args = orjson.loads(data)
+    signature = values.digest(tool.name, args)
+    key = frame.key(f"{kind} {tool.name}", given_key, signature)
+    if given_key is not None and attempt.keyed.setdefault(key, signature) != signature:
+        raise KeyConflict(f"the key {given_key!r} was already used for {tool.name} with other arguments")
+    if (call := turn.calls.get(turn.ids_by_key.get(key, ""))) is not None:
+        if call.open:
+            raise KeyConflict(f"a call of {tool.name} with this key is already under way")
+        if call.finished or (call.status == "interrupted" and not tool.idempotent):
+            await trio.lowlevel.checkpoint()
+            result = (
+                orjson.loads(orjson.dumps(call.result))
+                if call.size is None
+                else await attempt.recall(call.id)
+            )
+            return _outcome(tool, call.status, result)
+    id = call.id if call else attempt.new_id("", len(turn.calls))
+    attempt.emit(e.CallOpened, id, tool.name, args, key, kind, frame.turn.slice)
+    call = turn.calls[id]
+    try:
+        status, result = await _perform(frame, tool, call, data, signature)
+        if attempt.sealed:
+            await attempt.refuse()
+        result = end_call(attempt, call, status, result)
+    finally:
+        if call.open and not attempt.sealed:
+            end_call(attempt, call, cut_off_status(call), None)
+            if call.status == "skipped":
+                frame.give_back(key)
+        if call.status == "interrupted":
+            attempt.unsure.add(signature)
+    return _outcome(tool, call.status, result)
+
+
+def _outcome(tool: Tool, status: str, result: Json) -> Any:
+    if status == "completed":
+        return tool.restore(result)
+    raise _ERRORS[status](f"{tool.name}: {result or 'cut off while it ran, so its outcome is unknown'}")
+
+
+async def _perform(
+    frame: Frame, tool: Tool, call: CallRecord, data: bytes, signature: str
+) -> tuple[e.CallEnding, object]:
+    attempt = frame.attempt
+    try:
+        # A copy of its own, so that what runs is exactly what is approved.
+        function = tool.bind(orjson.loads(data))
+    except InvalidInput as error:
+        return "failed", str(error)
+    repeat = signature in attempt.unsure and not tool.idempotent
+    if tool.confirm or repeat:
+        shown = data.decode() if len(data) <= PROMPT_ARGUMENT_BYTES else f"{len(data):,} bytes of arguments"
+        warning = " The same call was cut off earlier, and may already have taken effect." if repeat else ""
+        key, prompt = values.digest(call.id, signature), f"Run {tool.name} with {shown}?{warning}"
+        outcome = await asks.confirm(attempt, key, prompt, asks.CONFIRM_SECONDS, call.id)
+        if outcome != "approved":
+            return "denied", "nobody approved it in time" if outcome == "expired" else "a person denied it"
+    if attempt.host.stopping and frame.call_id is None:
+        # Starting now would only leave an unknown outcome. The seal comes soon, and the next boot runs it.
+        while not attempt.sealed:
+            await attempt.host.journal.next_commit()
+    await trio.lowlevel.checkpoint_if_cancelled()
+    attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())
+    await attempt.saved()
+    inner = Frame(frame.turn, attempt, f"{call.id}\n", call.id if call.kind == "tool" else frame.call_id)
+    try:
+        with inner, tracing.span(f"execute_tool {tool.name}", {"gen_ai.tool.call.id": call.id}):
+            if tool.timeout is None:
+                return "completed", await _invoke(attempt, tool, function)
+            with trio.move_on_after(tool.timeout):
+                return "completed", await _invoke(attempt, tool, function)
+        return "interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown"
+    except Exception as error:
+        log.info("call %s of %s raised", call.id, tool.name, exc_info=True)
+        if isinstance(error, OutcomeUnknown):
+            return "interrupted", _message(error)[:120]
+        return "failed", _message(error)
+
+
+def _message(error: Exception) -> str:
+    text = describe(error)
+    return text.partition(": ")[2] or text if type(error) in (ToolFailed, OutcomeUnknown) else text
+
+
+async def _invoke(attempt: Attempt, tool: Tool, function: Callable[[], Any]) -> object:
+    if tool.is_async:
+        return await function()
+
+    def in_thread() -> tuple[object]:
+        attempt.check()  # A cancel can be acknowledged while the thread is still waking.
+        return (function(),)
+
+    (result,) = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=attempt.threads)
+    if inspect.iscoroutine(result):  # An async function behind a plain decorator.
+        if attempt.sealed:
+            result.close()
+            await attempt.refuse()
+        return await result
+    return result
+
+
+def end_call(attempt: Attempt, call: CallRecord, status: e.CallEnding, result: object) -> Json:
+    """Record how a call ended, and return its result as a replay will see it."""
+    try:
+        data = values.encode(result, "its result", attempt.host.limits.result_bytes)
+    except CallerError as error:
+        return end_call(
+            attempt, call, "failed", describe(ToolFailed(f"it ran, but {error}")).partition(": ")[2]
+        )
+    if call.kind == "agent":
+        for inner in attempt.turn.record.calls:
+            if inner.slice == call.id and inner.kind == "external" and inner.open:
+                end_call(attempt, inner, cut_off_status(inner), None)
+    whole = result if type(result) is str else orjson.loads(data)
+    if len(data) > values.INLINE_BYTES:
+        attempt.emit_with(data, e.CallEnded, call.id, status, values.preview(whole, data), len(data))
+    else:
+        attempt.emit(e.CallEnded, call.id, status, whole if type(whole) is str else orjson.loads(data))
+    return whole
+
+
+def report_call(frame: Frame, given_key: str, name: str, args: Json, status: str, result: Json) -> str:
+    """Move an external agent's call on to `status`. Reports that would move it backward change nothing."""
+    attempt, turn = frame.attempt, frame.attempt.turn
+    if status not in ("pending", "running", "completed", "failed", "denied"):
+        raise InvalidInput(f"{status!r} is not a status that a call can be given")
+    values.check_name(name, "the call's name")
+    args = values.copy(args, f"the arguments of {name}", attempt.host.limits.argument_bytes)
+    # An external agent does not replay, and may use the same key for another call after a restart.
+    key = values.digest(frame.turn.slice, attempt.number, values.check_name(given_key, "the key"))
+    if key not in turn.ids_by_key:
+        attempt.emit(
+            e.CallOpened, attempt.new_id("", len(turn.calls)), name, args, key, "external", frame.turn.slice
+        )
+    call = turn.calls[turn.ids_by_key[key]]
+    if call.status == "pending" and status in ("running", "completed", "failed"):
+        attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())
+    if call.open and status in ("completed", "failed", "denied"):
+        end_call(attempt, call, status, result)  # type: ignore[arg-type]
+    return call.id

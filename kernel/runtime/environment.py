@@ -1,0 +1,17 @@
+"""The two things, besides the store, that a simulation replaces."""
+
+import secrets
+import time
+from collections.abc import Callable
+
+from attrs import frozen
+
+
+@frozen
+class Environment:
+    now: Callable[[], float] = lambda: time.time()
+    new_id: Callable[[], str] = lambda: secrets.token_hex(10)
+
+    def stamp(self) -> float:
+        """The time as the log keeps it."""
+        return round(self.now(), 3)

@@ -1,0 +1,390 @@
+"""The `Turn` that an agent is given, and the task that runs the agent."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar, overload
+
+import orjson
+import trio
+
+from ..core import events as e
+from ..core import schema as schemas
+from ..core import values
+from ..core.answers import AnswerCheck
+from ..core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded, describe, leaves
+from ..core.records import Image, TurnRecord
+from ..core.values import Json
+from . import asks, calls, tracing
+from .attempt import BACKLOG_CHARACTERS, Attempt
+from .frames import Frame, current_frame
+from .host import log
+from .speech import Channel
+from .tools import Tool
+
+T = TypeVar("T")
+Agent = Callable[["Turn"], Awaitable[object]]
+
+RESTART_NOTE = (
+    "An earlier attempt at the request below was cut off by a restart. Some of the work may already be "
+    "done, so check before you repeat anything.\n\n"
+)
+# A trip through the scheduler costs more than a token does, so `say` takes one only this often.
+SAYS_PER_YIELD = 256
+SECONDS_PER_YIELD = 0.025
+
+
+class Turn:
+    """One attempt at answering a message. A sub-agent gets one too, whose `slice` is its call's id."""
+
+    __slots__ = ("_attempt", "_frame", "_now", "_says", "_text", "_yielded_at", "images", "input", "slice")
+
+    def __init__(self, attempt: Attempt, input: str, images: Sequence[Image], slice: str | None) -> None:
+        self.input = input
+        self.images = images
+        self.slice = slice
+        self._attempt = attempt
+        self._frame = Frame(self, attempt, f"{slice}\n" if slice else "", None)
+        self._text: Channel = (e.SliceTextAdded if slice else e.TextAdded, slice)
+        self._now = attempt.host.environment.now
+        self._says, self._yielded_at = 0, self._now()
+
+    @property
+    def id(self) -> str:
+        return self._attempt.turn.record.id
+
+    @property
+    def attempt(self) -> int:
+        return self._attempt.number
+
+    @property
+    def principal(self) -> str | None:
+        return self._attempt.turn.record.principal
+
+    @property
+    def metadata(self) -> Json:
+        """What was sent along with the message."""
+        return orjson.loads(orjson.dumps(self._attempt.turn.record.metadata))
+
+    @property
+    def session_name(self) -> str:
+        return self._attempt.actor.head.name
+
+    @property
+    def session_id(self) -> str:
+        """Unlike the name, never used again after the session is deleted."""
+        return self._attempt.actor.head.uid
+
+    @property
+    def directory(self) -> Path:
+        """Checked on each use, because the roots or a link may have changed since the turn was accepted."""
+        return self._attempt.host.directories.allow(self._attempt.turn.accepted.directory)
+
+    @property
+    def prompt(self) -> str:
+        """For an agent that cannot replay: the input, with a note before it after a restart."""
+        return self.input if self.attempt == 1 else RESTART_NOTE + self.input
+
+    @property
+    def cursor(self) -> Json:
+        attempt = self._attempt
+        saved = (
+            attempt.actor.state.cursor if self.slice is None else attempt.turn.slice_cursors.get(self.slice)
+        )
+        return orjson.loads(orjson.dumps(saved))
+
+    async def save_cursor(self, value: Json) -> None:
+        """Keep a provider's resume cursor with the session."""
+        await self._enter()
+        value = values.copy(value, "the cursor", self._attempt.host.limits.note_bytes)
+        self._attempt.emit(e.CursorSaved, value, self.slice)
+        await self._attempt.saved()
+
+    async def history(self, *, before: str | None = None, limit: int | None = None) -> list[TurnRecord]:
+        """Earlier turns, oldest first, with whole results, steps and images. A sub-agent has none."""
+        await self._enter()
+        if self.slice is not None:
+            return []
+        attempt = self._attempt
+        return await attempt.host.archive.history(self.session_name, attempt.turn.accepted.seq, before, limit)
+
+    async def inbox(self) -> list[str]:
+        """Take the messages that were sent with `if_busy="steer"`. They are not for sub-agents."""
+        await trio.lowlevel.checkpoint()
+        frame = await self._enter()
+        return [] if self.slice else frame.read_inbox()
+
+    # Text
+
+    async def say(self, text: str) -> None:
+        """Stream text. This waits for the disk only when it is far ahead."""
+        if not self._speak(self._text, text):
+            await self._pause()
+
+    async def think(self, text: str) -> None:
+        """Stream reasoning."""
+        if not self._speak((e.ReasoningAdded, self.slice), text):
+            await self._pause()
+
+    def _speak(self, channel: Channel, text: str) -> bool:
+        """Returns whether the caller may go straight on."""
+        attempt = self._attempt
+        if attempt.sealed or self._frame.closed:
+            return False
+        most = attempt.host.limits.turn_characters
+        if type(text) is not str or not text.isascii():
+            values.check_text(text, "the text", 4 * most)
+        said = attempt.said + len(text)
+        if said > most:
+            raise LimitExceeded(f"a turn may say at most {most:,} characters")
+        if text:
+            attempt.said = said
+            attempt.speech.add(channel, text)
+        self._says += 1
+        return (
+            self._says < SAYS_PER_YIELD
+            and self._now() - self._yielded_at < SECONDS_PER_YIELD
+            and said - attempt.said_when_saved <= BACKLOG_CHARACTERS
+        )
+
+    async def _pause(self) -> None:
+        await self._enter()
+        await self._attempt.pace()
+        self._says, self._yielded_at = 0, self._now()
+
+    async def unsay(self, text: int, reasoning: int = 0) -> None:
+        """Take back that many characters from the end of the text and of the reasoning."""
+        await self._enter()
+        self._attempt.speech.flush()
+        speaker = self._attempt.turn.speaker(self.slice)
+        values.check_count(text, "the text to take back", len(speaker.text))
+        values.check_count(reasoning, "the reasoning to take back", len(speaker.reasoning))
+        if text or reasoning:
+            self._attempt.emit(e.TextRemoved, text, reasoning, self.slice)
+        await self._attempt.pace()
+
+    # Work
+
+    async def step(self, key: str, fn: Callable[[], Any]) -> Json:
+        """Run `fn`, sync or async, and record its value as JSON. A later attempt gets that value back."""
+        frame, attempt = await self._enter(), self._attempt
+        occurrence = frame.occurrence(values.check_name(key, "the key"))
+        full_key = frame.prefix + occurrence
+        if (step := attempt.turn.steps.get(full_key)) is not None:
+            await trio.lowlevel.checkpoint()
+            return (
+                orjson.loads(orjson.dumps(step.value))
+                if step.size is None
+                else await attempt.recall(step.step_id)
+            )
+        try:
+            with Frame(self, attempt, f"{full_key}\n", frame.call_id):
+                value = fn()
+                if inspect.isawaitable(value):
+                    value = await value
+            data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
+        except BaseException:
+            frame.give_back(occurrence)
+            raise
+        if attempt.sealed:
+            await attempt.refuse()
+        id = attempt.new_id("s", len(attempt.turn.steps))
+        if len(data) > values.INLINE_BYTES:
+            attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
+        else:
+            attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
+        # The agent may act on the value, which running `fn` again would not give back.
+        await attempt.saved()
+        return orjson.loads(data)
+
+    async def call(self, tool: Tool, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
+        """The tool's result, or `ToolDenied`, `ToolFailed` or `OutcomeUnknown`."""
+        if not isinstance(tool, Tool):
+            raise InvalidInput(f"{tool!r} is not a tool; decorate it with @kernel.tool")
+        return await calls.run_call(await self._enter(), tool, {} if args is None else args, key, "tool")
+
+    async def delegate(self, agent: Agent, input: str, *, name: str, key: str | None = None) -> str:
+        """Run a sub-agent in its own slice of the transcript. Returns its text, or raises `ToolFailed`."""
+        attempt = self._attempt
+
+        async def run(input: str) -> str:
+            call = current_frame.get()
+            assert call is not None
+            inner = Turn(attempt, input, (), call.prefix.removesuffix("\n"))
+            inner._frame.call_id = call.call_id
+            with inner._frame:
+                await agent(inner)
+            attempt.speech.flush()
+            return attempt.turn.speaker(inner.slice).text
+
+        # Idempotent, because a sub-agent replays as its turn does.
+        tool = Tool(run, name=name, schema=_DELEGATED, idempotent=True)
+        text: str = await calls.run_call(await self._enter(), tool, {"input": input}, key, "agent")
+        return text
+
+    # People
+
+    async def confirm(
+        self,
+        prompt: str,
+        *,
+        key: str | None = None,
+        timeout: float = asks.CONFIRM_SECONDS,
+        call_id: str | None = None,
+        details: Json = None,
+    ) -> bool:
+        """True only if a person approves. `call_id` ties the ask to a reported call."""
+        frame = await self._enter()
+        if call_id is not None and call_id not in self._attempt.turn.calls:
+            raise InvalidInput(f"this turn has no call {call_id!r}")
+        details = self._about(prompt, details)
+        key = frame.key("confirm", key, prompt, call_id, details)
+        outcome = await asks.confirm(self._attempt, key, prompt, timeout, call_id or frame.call_id, details)
+        return outcome == "approved"
+
+    @overload
+    async def ask(
+        self,
+        prompt: str,
+        cls: type[T],
+        *,
+        key: str | None = ...,
+        timeout: float = ...,
+        check: AnswerCheck | None = ...,
+        details: Json = ...,
+    ) -> T: ...
+    @overload
+    async def ask(
+        self,
+        prompt: str,
+        cls: schemas.Schema,
+        *,
+        key: str | None = ...,
+        timeout: float = ...,
+        check: AnswerCheck | None = ...,
+        details: Json = ...,
+    ) -> Json: ...
+    async def ask(
+        self,
+        prompt: str,
+        cls: Any,
+        *,
+        key: str | None = None,
+        timeout: float = asks.ASK_SECONDS,
+        check: AnswerCheck | None = None,
+        details: Json = None,
+    ) -> Any:
+        """An instance of `cls`, or plain JSON if `cls` is a JSON Schema; or `AskDeclined` or `AskExpired`.
+
+        `check` gives what else is wrong with an answer, by field. `details` is for the client that shows it.
+        """
+        frame, plain = await self._enter(), isinstance(cls, dict)
+        limit = self._attempt.host.limits.argument_bytes
+        schema = values.copy(cls if plain else schemas.schema_of(cls), "the schema", limit)
+        schemas.Checker(schema)
+        details = self._about(prompt, details)
+        key = frame.key("ask", key, prompt, schema, details)
+        rules = asks.rules(None if plain else cls, check)
+        state = await asks.ask(
+            self._attempt, key, "interaction", prompt, schema, timeout, frame.call_id, details, rules
+        )
+        if state.outcome == "declined":
+            raise AskDeclined("the person declined to answer")
+        if state.outcome != "answered":
+            raise AskExpired("nobody answered in time")
+        value = orjson.loads(orjson.dumps(state.value))
+        return value if plain else schemas.build(value, cls)
+
+    def _about(self, prompt: str, details: Json) -> Json:
+        limit = self._attempt.host.limits.argument_bytes
+        values.check_text(prompt, "the prompt", limit)
+        return values.copy(details, "the details", limit)
+
+    # Reports
+
+    async def retry(self, reason: str, delay: float) -> None:
+        """Wait `delay` seconds, while the session shows `retrying`."""
+        await self._enter()
+        attempt = self._attempt
+        values.check_text(reason, "the reason", attempt.host.limits.note_bytes)
+        attempt.emit(e.RetryStarted, reason, round(self._now() + values.check_seconds(delay, "the delay"), 3))
+        try:
+            await trio.sleep(delay)
+        finally:
+            if not attempt.sealed:
+                attempt.emit(e.RetryEnded)
+
+    async def report_usage(
+        self, input_tokens: int | None = None, output_tokens: int | None = None, *, request: str | None = None
+    ) -> str:
+        """Record one model request's cost. Pass the returned `request` to replace the figures later.
+
+        Report None when a request begins, so that a cut-off request counts as unknown rather than as free.
+        """
+        await self._enter()
+        for count in (input_tokens, output_tokens):
+            if count is not None:
+                values.check_count(count, "a token count")
+        request = str(len(self._attempt.turn.usage) + 1) if request is None else request
+        self._attempt.emit(
+            e.UsageReported, values.check_name(request, "the request"), input_tokens, output_tokens
+        )
+        await self._attempt.pace()
+        return request
+
+    async def report_call(
+        self,
+        key: str,
+        name: str,
+        args: Json = None,
+        *,
+        status: Literal["pending", "running", "completed", "failed", "denied"],
+        result: Json = None,
+    ) -> str:
+        """Record a call that something else runs, or move on the one with this `key`. Returns its id."""
+        call_id = calls.report_call(await self._enter(), key, name, args, status, result)
+        await self._attempt.pace()
+        return call_id
+
+    async def _enter(self) -> Frame:
+        """The frame that the caller is in, if the turn may still act. Never yields unless it raises."""
+        if self._attempt.sealed or self._frame.closed:
+            await self._attempt.refuse()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        frame = current_frame.get()
+        return frame if frame is not None and frame.turn is self and not frame.closed else self._frame
+
+
+_DELEGATED: schemas.Schema = {"type": "object", "properties": {"input": {"type": "string"}}}
+
+
+@trio.lowlevel.enable_ki_protection
+async def run_agent(attempt: Attempt) -> None:
+    """The turn's task. If the attempt was sealed first, its ending is already in the log."""
+    host, record, name = attempt.host, attempt.turn.record, attempt.actor.head.name
+    failure = None
+    try:
+        with attempt.cancel_scope:
+            await attempt.saved()  # An attempt is counted on disk before it runs.
+            images = await host.archive.images(name, record.id) if record.image_count else ()
+            with tracing.span(
+                "turn", {"gen_ai.conversation.id": name, "turn.id": record.id, "turn.attempt": attempt.number}
+            ):
+                await _as_user_code(host.agent, Turn(attempt, record.input, images, None))
+    except BaseException as error:
+        if any(isinstance(leaf, KeyboardInterrupt) for leaf in leaves(error)):
+            host.interrupt(KeyboardInterrupt())
+            return
+        failure = describe(error)
+        level = logging.DEBUG if attempt.sealed else logging.ERROR
+        log.log(level, "turn %s of session %r raised", record.id, name, exc_info=True)
+    if not attempt.sealed:
+        attempt.actor.end_turn(attempt.turn, "completed" if failure is None else "failed", failure)
+
+
+@trio.lowlevel.disable_ki_protection
+async def _as_user_code(agent: Agent, turn: Turn) -> None:
+    await agent(turn)
