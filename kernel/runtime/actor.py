@@ -162,9 +162,7 @@ class Actor:
         head = self.head = append.head
         batch.done.set()
         if batch.events:
-            self.host.hub.publish(
-                head.name, head.uid, batch.events, sum(len(row.data) for row in append.rows)
-            )
+            self.host.hub.publish(head, batch.events, sum(len(row.data) for row in append.rows))
         self.leave_if_idle()
 
     def refused(self) -> None:
@@ -183,6 +181,7 @@ class Actor:
             return
         self.gone = reason
         del self.host.actors[self.head.name]
+        self.host.hub.latest.pop(self.head.name, None)
         if self.attempt is not None:
             self.attempt.seal()
             self.attempt = None

@@ -7,11 +7,15 @@ from typing import Self
 import trio
 
 from ..core.errors import InvalidCursor, InvalidInput, KernelError, UnknownTurn
-from ..core.events import Event, TurnEnded
+from ..core.events import Event, TurnAccepted, TurnEnded
 from ..core.rows import unpack
 from ..core.values import check_count, check_name
+from ..stores.base import Head
 from .api import Subscription
 from .archive import PAGE_BYTES, Archive
+
+LATEST_EVENTS = 8
+LATEST_BYTES = 8 * 1024
 
 
 class Hub:
@@ -20,11 +24,18 @@ class Hub:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.watched: dict[str, dict[LogSubscription, None]] = {}
+        # For each session at work here, its head and its last few events, which a new subscriber wants most.
+        self.latest: dict[str, tuple[Head, list[Event]]] = {}
         self.closed: KernelError | None = None
 
-    def publish(self, name: str, uid: str, events: Sequence[Event], size: int) -> None:
-        for subscription in self.watched.get(name, ()):
-            subscription.offer(uid, events, size)
+    def publish(self, head: Head, events: list[Event], size: int) -> None:
+        if size <= LATEST_BYTES and head.open_from is not None:
+            earlier = self.latest.get(head.name)
+            self.latest[head.name] = head, (earlier[1] + events)[-LATEST_EVENTS:] if earlier else events
+        else:
+            self.latest.pop(head.name, None)
+        for subscription in self.watched.get(head.name, ()):
+            subscription.offer(head.uid, events, size)
 
     def recheck(self, name: str) -> None:
         """The session may have changed in the store without passing through here."""
@@ -68,6 +79,8 @@ class LogSubscription(Subscription):
         self._hub.watched.setdefault(self._name, {})[self] = None
         self._entered = True
         try:
+            if after is None and self._turn is not None and self._start_from_latest():
+                return self
             self._stored = (await self._hub.archive.head(self._name, self._uid)).seq
             if after is not None and after > self._stored:
                 raise InvalidCursor(f"session {self._name!r} has {self._stored} events, so none is {after}")
@@ -83,6 +96,16 @@ class LogSubscription(Subscription):
             await self.__aexit__()
             raise
         return self
+
+    def _start_from_latest(self) -> bool:
+        head, events = self._hub.latest.get(self._name, (None, ()))
+        if head is not None and head.uid == self._uid:
+            for event in events:
+                if type(event) is TurnAccepted and event.turn_id == self._turn:
+                    self._cursor = self._stored = head.seq
+                    self._ready.extend(self._wanted(events))
+                    return True
+        return False
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._entered = False
@@ -169,7 +192,7 @@ class LogSubscription(Subscription):
             self._cursor = events[-1].seq if sum(len(row[2]) for row in rows) >= PAGE_BYTES else until
         return events
 
-    def _wanted(self, events: list[Event]) -> list[Event]:
+    def _wanted(self, events: Sequence[Event]) -> Sequence[Event]:
         if self._turn is None or not events:
             return events
         own = [event for event in events if getattr(event, "turn_id", None) == self._turn]

@@ -8,9 +8,9 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -26,12 +26,20 @@ T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 60
 ROWS_PER_STATEMENT = 128
+RECENT_HEADS = 4096
+RECENT_HEAD_BYTES = 2048
 
 _HEAD = "name, uid, owner, created_at, metadata, epoch, seq, open_from, active_at, summary"
 _ROW = "at & 0xffffffff, turn, data"
-_SESSION = "(SELECT id FROM sessions WHERE name = ?1)"
-_BASE = "(SELECT id << 32 FROM sessions WHERE name = ?1)"
-_OF_TURN = f"FROM log INDEXED BY log_turns WHERE at >> 32 = {_SESSION} AND turn"
+_OF_TURN = "FROM log INDEXED BY log_turns WHERE at >> 32 = ?1 AND turn"
+_FIND = (
+    f"SELECT {_ROW} FROM log INDEXED BY log_aliases WHERE alias = ?2 AND at >> 32 = ?1"
+    f" UNION ALL SELECT * FROM (SELECT {_ROW} {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
+)
+_MOVE = (
+    "UPDATE sessions SET epoch = column2, seq = column3, open_from = column4, summary = column5,"
+    " alive_at = column6 FROM (VALUES {}) WHERE id = column1"
+)
 
 
 class SqliteStore:
@@ -48,6 +56,8 @@ class SqliteStore:
             self._close = opened.pop_all().close
         self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
         self._worker: Worker
+        # The id and head of sessions lately written. The lock makes them exact; only the worker changes them.
+        self._recent: OrderedDict[str, tuple[int, Head]] = OrderedDict()
 
     @classmethod
     async def open(cls, location: str, *, create: bool = True, write: bool = True) -> Self:
@@ -72,50 +82,79 @@ class SqliteStore:
         return await self._write(partial(self._append, appends))
 
     def _append(self, appends: Sequence[Append]) -> set[str]:
-        (found,) = self._writer.execute(
-            "SELECT json_group_object(key, json_array(s.id, uid, epoch, seq))"
-            " FROM json_each(?) CROSS JOIN sessions s ON name = value",
-            (orjson.dumps([append.head.name for append in appends]).decode(),),
-        ).fetchone()
-        stored = orjson.loads(found)
         refused: set[str] = set()
-        moved: list[tuple[object, ...]] = []
-        active: list[tuple[object, ...]] = []
-        rows: list[tuple[object, ...]] = []
-        values: list[tuple[object, ...]] = []
-        for index, append in enumerate(appends):
-            head, old = append.head, stored.get(str(index))
-            if not append.follows(old and tuple(old[1:])):
-                refused.add(head.name)
-                continue
-            if old is None:
-                insert = f"INSERT INTO sessions ({_HEAD}, alive_at) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
-                id = self._writer.execute(insert, head[:11]).lastrowid or 0
-            else:
-                id = old[0]
-                moved.append((id, head.epoch, head.seq, head.open_from, head.summary, head.alive_at))
-                # Apart from the rest, because naming the column rewrites two indexes.
-                if any(row.opens for row in append.rows):
-                    active.append((id, head.active_at))
-            rows += [((id << 32) + seq, *rest) for seq, *rest in append.rows]
-            values += [(id, *item) for item in append.values.items()]
-        self._many(
-            "UPDATE sessions SET epoch = column2, seq = column3, open_from = column4, summary = column5,"
-            " alive_at = column6 FROM (VALUES {}) WHERE id = column1",
-            moved,
-        )
-        self._many("UPDATE sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1", active)
-        self._many("INSERT INTO log VALUES {}", rows)
-        self._many("INSERT OR REPLACE INTO long_values VALUES {}", values)
-        if time.monotonic() > self._next_beat:
-            self._beat()
+        written: list[tuple[int, Head]] = []
+        moved: list[object] = []
+        active: list[object] = []
+        rows: list[object] = []
+        values: list[object] = []
+        with self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            fences = self._fences([append.head.name for append in appends])
+            for append, (id, fence) in zip(appends, fences, strict=True):
+                head = append.head
+                if not append.follows(fence):
+                    refused.add(head.name)
+                    continue
+                if fence is None:
+                    insert = f"INSERT INTO sessions ({_HEAD}, alive_at) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
+                    id = self._writer.execute(insert, head[:11]).lastrowid or 0
+                else:
+                    moved += (id, head.epoch, head.seq, head.open_from, head.summary, head.alive_at)
+                written.append((id, head))
+                for seq, turn, opens, alias, data in append.rows:
+                    rows += ((id << 32) + seq, turn, opens, alias, data)
+                    if opens and fence is not None:
+                        active += (id, head.active_at)
+                for value_id, data in append.values.items():
+                    values += (id, value_id, data)
+            self._many(_MOVE, 6, moved)
+            # Apart from the rest, because naming this column rewrites two indexes.
+            self._many(
+                "UPDATE sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1", 2, active
+            )
+            self._many("INSERT INTO log VALUES {}", 5, rows)
+            self._many("INSERT OR REPLACE INTO long_values VALUES {}", 3, values)
+            if time.monotonic() > self._next_beat:
+                self._beat()
+        for entry in written:
+            self._remember(entry)
         return refused
 
-    def _many(self, statement: str, rows: list[tuple[object, ...]]) -> None:
-        for start in range(0, len(rows), ROWS_PER_STATEMENT):
-            part = rows[start : start + ROWS_PER_STATEMENT]
-            marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
-            self._writer.execute(statement.format(marks), tuple(chain.from_iterable(part)))
+    def _fences(self, names: list[str]) -> list[tuple[int, tuple[str, int, int] | None]]:
+        """Each session's id, and its uid, epoch and seq if it exists."""
+        fences: list[tuple[int, tuple[str, int, int] | None]] = []
+        unknown = {}
+        for name in names:
+            if known := self._recent.get(name):
+                id, head = known
+                fences.append((id, (head.uid, head.epoch, head.seq)))
+            else:
+                unknown[str(len(fences))] = name
+                fences.append((0, None))
+        if unknown:
+            (found,) = self._writer.execute(
+                "SELECT json_group_array(json_array(key, s.id, uid, epoch, seq))"
+                " FROM json_each(?) CROSS JOIN sessions s ON name = value",
+                (orjson.dumps(unknown).decode(),),
+            ).fetchone()
+            for index, id, uid, epoch, seq in orjson.loads(found):
+                fences[int(index)] = (id, (uid, epoch, seq))
+        return fences
+
+    def _remember(self, entry: tuple[int, Head]) -> None:
+        head = entry[1]
+        if len(head.metadata) + len(head.summary) > RECENT_HEAD_BYTES:
+            self._recent.pop(head.name, None)
+            return
+        self._recent[head.name] = entry
+        if len(self._recent) > RECENT_HEADS:
+            self._recent.popitem(last=False)
+
+    def _many(self, statement: str, width: int, cells: list[object]) -> None:
+        for start in range(0, len(cells), width * ROWS_PER_STATEMENT):
+            part = cells[start : start + width * ROWS_PER_STATEMENT]
+            self._writer.execute(_with_rows(statement, width, len(part) // width), part)
 
     def _beat(self) -> None:
         self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
@@ -125,50 +164,53 @@ class SqliteStore:
 
     async def delete(self, head: Head) -> bool:
         def delete() -> bool:
-            gone = self._writer.execute(
-                "DELETE FROM sessions WHERE name = ? AND uid = ? AND seq = ? RETURNING id",
-                (head.name, head.uid, head.seq),
-            ).fetchall()
-            for id in gone:
-                self._writer.execute(
-                    "DELETE FROM log WHERE at BETWEEN ?1 << 32 AND (?1 << 32) + 0xffffffff", id
-                )
-                self._writer.execute("DELETE FROM long_values WHERE session = ?", id)
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                gone = self._writer.execute(
+                    "DELETE FROM sessions WHERE name = ? AND uid = ? AND seq = ? RETURNING id",
+                    (head.name, head.uid, head.seq),
+                ).fetchall()
+                for (id,) in gone:
+                    self._writer.execute("DELETE FROM log WHERE at >= ? AND at < ?", (id << 32, id + 1 << 32))
+                    self._writer.execute("DELETE FROM long_values WHERE session = ?", (id,))
+            self._recent.pop(head.name, None)
             return bool(gone)
 
         return await self._write(delete)
 
     async def _write(self, change: Callable[[], T]) -> T:
-        def commit() -> T:
-            with self._writer:
-                self._writer.execute("BEGIN IMMEDIATE")
-                return change()
-
         try:
-            return await self._worker.run(commit)
+            return await self._worker.run(change)
         except sqlite3.Error as error:
             raise StoreError(f"cannot write to the store {self._path}: {_cause(error)}") from error
 
     async def head(self, name: str) -> Head | None:
+        if known := self._recent.get(name):
+            return known[1]
         query = f"SELECT {_HEAD}, max(alive_at, ?) FROM sessions WHERE name = ?"
         found = self._all(query, self._last_beat, name)
         return Head(*found[0]) if found else None
 
+    def _id(self, name: str) -> int:
+        """0, which has no rows, for an unknown session."""
+        if known := self._recent.get(name):
+            return known[0]
+        return next((id for (id,) in self._all("SELECT id FROM sessions WHERE name = ?", name)), 0)
+
     async def read(
         self, name: str, after: int, until: int, budget: int, turn: str | None = None
     ) -> list[Stored]:
+        id = self._id(name)
+        base = id << 32
         if turn is None:
-            start = f"(SELECT max(at) FROM log WHERE at BETWEEN {_BASE} AND {_BASE} + ?2 + 1)"
-            query = (
-                f"SELECT {_ROW} FROM log WHERE at BETWEEN {start} AND {_BASE} + ?3 AND ?4 IS NULL ORDER BY at"
-            )
+            start = "SELECT max(at) FROM log WHERE at BETWEEN ? AND ?"
+            query = f"SELECT {_ROW} FROM log WHERE at BETWEEN ({start}) AND ? ORDER BY at"
+            args: tuple[object, ...] = (base, base + after + 1, base + until)
         else:
-            query = f"SELECT {_ROW} {_OF_TURN} = ?4 AND at > {_BASE} + ?2 AND at <= {_BASE} + ?3 ORDER BY at"
+            query = f"SELECT {_ROW} {_OF_TURN} = ?2 AND at > ?3 AND at <= ?4 ORDER BY at"
+            args = (id, turn, base + after, base + until)
         rows = []
-        with (
-            self._reading(),
-            contextlib.closing(self._reader.execute(query, (name, after, until, turn))) as found,
-        ):
+        with self._reading(), contextlib.closing(self._reader.execute(query, args)) as found:
             for row in found:
                 rows.append(row)
                 budget -= len(row[2])
@@ -177,26 +219,23 @@ class SqliteStore:
         return rows
 
     async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        turns = (
-            f"SELECT turn FROM log INDEXED BY log_openings WHERE opens AND at > {_BASE} AND at < {_BASE} + ?2"
-            " ORDER BY at DESC LIMIT ?4"
-        )
-        query = f"SELECT {_ROW} {_OF_TURN} IN ({turns}) AND at <= {_BASE} + ?3"
-        return sorted(self._all(query, name, before, until, limit))
+        id = self._id(name)
+        base = id << 32
+        turns = "SELECT turn FROM log INDEXED BY log_openings WHERE opens AND at > ?2 AND at < ?3"
+        query = f"SELECT {_ROW} {_OF_TURN} IN ({turns} ORDER BY at DESC LIMIT ?4) AND at <= ?5"
+        return sorted(self._all(query, id, base, base + before, limit, base + until))
 
     async def find(self, name: str, message_id: str) -> Stored | None:
-        steered = f"SELECT {_ROW} FROM log INDEXED BY log_aliases WHERE alias = ?2 AND at >> 32 = {_SESSION}"
-        accepted = f"SELECT * FROM (SELECT {_ROW} {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
-        return min(self._all(f"{steered} UNION ALL {accepted}", name, message_id), default=None)
+        return min(self._all(_FIND, self._id(name), message_id), default=None)
 
     async def values(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
-        wanted = "SELECT value FROM json_each(?2)"
-        query = f"SELECT id, data FROM long_values WHERE session = {_SESSION} AND id IN ({wanted})"
+        query = (
+            "SELECT id, data FROM long_values WHERE session = ? AND id IN (SELECT value FROM json_each(?))"
+        )
+        args = (self._id(name), orjson.dumps(ids).decode())
         # These can be many megabytes, so they are read off the event loop.
         with self._reading():
-            return await self._worker.run(
-                lambda: dict(self._writer.execute(query, (name, orjson.dumps(ids).decode())))
-            )
+            return await self._worker.run(lambda: dict(self._writer.execute(query, args)))
 
     async def unfinished(self) -> list[str]:
         query = "SELECT name FROM sessions INDEXED BY sessions_unfinished WHERE open_from IS NOT NULL"
@@ -224,6 +263,11 @@ class SqliteStore:
 
     def _unreadable(self, error: sqlite3.Error) -> StoreError:
         return StoreError(f"cannot read the store {self._path}: {_cause(error)}")
+
+
+@cache
+def _with_rows(statement: str, width: int, count: int) -> str:
+    return statement.format(",".join([f"({','.join('?' * width)})"] * count))
 
 
 def _cause(error: Exception) -> str:

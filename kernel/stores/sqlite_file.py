@@ -16,7 +16,7 @@ APPLICATION_ID = int.from_bytes(b"TURN")
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE sessions (
-    id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, uid TEXT NOT NULL, owner TEXT,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, uid TEXT NOT NULL, owner TEXT,
     created_at REAL NOT NULL, metadata BLOB NOT NULL, epoch INTEGER NOT NULL, seq INTEGER NOT NULL,
     open_from INTEGER, active_at REAL NOT NULL, summary BLOB NOT NULL, alive_at REAL NOT NULL
 );
