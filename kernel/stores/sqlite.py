@@ -1,7 +1,8 @@
 """The SQLite store. Commits run in a thread; short indexed reads run in place, for less than a thread hop.
 
 Python gives up the GIL for every row that SQLite steps over, and a busy event loop is slow to give it
-back. So a commit is a few statements of many rows each, never a statement a row.
+back. So a commit is a few statements of many rows each, never a statement a row. They say
+OR FAIL to spare SQLite a journal for each statement; any failure rolls the whole commit back.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ _FIND = (
     f" UNION ALL SELECT * FROM (SELECT {_ROW} {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
 )
 _MOVE = (
-    "UPDATE sessions SET epoch = column2, seq = column3, open_from = column4, summary = column5,"
+    "UPDATE OR FAIL sessions SET epoch = column2, seq = column3, open_from = column4, summary = column5,"
     " alive_at = column6 FROM (VALUES {}) WHERE id = column1"
 )
 
@@ -79,7 +80,7 @@ class SqliteStore:
             self._worker.stop()
 
     async def append(self, appends: Sequence[Append]) -> set[str]:
-        return await self._write(partial(self._append, appends))
+        return await self._write(partial(self._append, appends), alone=len(appends) == 1)
 
     def _append(self, appends: Sequence[Append]) -> set[str]:
         refused: set[str] = set()
@@ -111,9 +112,9 @@ class SqliteStore:
             self._many(_MOVE, 6, moved)
             # Apart from the rest, because naming this column rewrites two indexes.
             self._many(
-                "UPDATE sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1", 2, active
+                "UPDATE OR FAIL sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1", 2, active
             )
-            self._many("INSERT INTO log VALUES {}", 5, rows)
+            self._many("INSERT OR FAIL INTO log VALUES {}", 5, rows)
             self._many("INSERT OR REPLACE INTO long_values VALUES {}", 3, values)
             if time.monotonic() > self._next_beat:
                 self._beat()
@@ -178,9 +179,9 @@ class SqliteStore:
 
         return await self._write(delete)
 
-    async def _write(self, change: Callable[[], T]) -> T:
+    async def _write(self, change: Callable[[], T], *, alone: bool = False) -> T:
         try:
-            return await self._worker.run(change)
+            return await self._worker.run(change, quick=alone)
         except sqlite3.Error as error:
             raise StoreError(f"cannot write to the store {self._path}: {_cause(error)}") from error
 

@@ -36,6 +36,14 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_WRITER = """
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA temp_store = MEMORY;
+PRAGMA cache_size = -8192;
+PRAGMA wal_autocheckpoint = 2000;
+PRAGMA journal_size_limit = 33554432;
+"""
 
 
 def connect(path: Path, *, write: bool) -> sqlite3.Connection:
@@ -47,11 +55,7 @@ def connect(path: Path, *, write: bool) -> sqlite3.Connection:
         cached_statements=512,
     )
     try:
-        db.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432"
-            if write
-            else "PRAGMA query_only = ON"
-        )
+        db.executescript(_WRITER if write else "PRAGMA query_only = ON; PRAGMA temp_store = MEMORY")
     except BaseException:
         db.close()
         raise
