@@ -1,0 +1,1 @@
+"""Ready-made agents and tools, written on the public `Turn` alone."""

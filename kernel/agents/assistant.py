@@ -1,0 +1,120 @@
+"""The model and tool loop. Each reply is a step and each call has a key, so a restart repeats neither."""
+
+from collections.abc import Iterable
+
+from ..core.errors import InvalidInput, LimitExceeded
+from ..core.values import Json, check_count
+from ..models.base import Model, ModelError, Request
+from ..runtime.tools import Tool
+from ..runtime.turn import Turn
+from . import toolbox
+from .history import HistoryRule, RecentTurns, Window, chosen_window
+from .replies import get_reply
+from .toolbox import Toolbox, ToolSource
+from .transcript import REPLY_KEY, Transcript
+
+LEAST_BUDGET = 1000
+
+
+class Assistant:
+    """An agent that lets `model` answer each message, calling `tools` as it sees fit.
+
+    `budget` is how many characters of conversation a request may hold. `history` picks the earlier turns
+    to show, in place of the latest that fit. `ask_user` lets the model put a question to the user.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        tools: Iterable[Tool | ToolSource] = (),
+        system: str | None = None,
+        ask_user: bool = False,
+        max_steps: int = 50,
+        retries: int = 6,
+        budget: int = 200_000,
+        history: HistoryRule | None = None,
+    ) -> None:
+        if not hasattr(model, "reply"):
+            raise InvalidInput(f"{model!r} is not a model; see kernel.models")
+        if not check_count(max_steps, "max_steps") or check_count(budget, "the budget") < LEAST_BUDGET:
+            raise InvalidInput(f"max_steps must be at least 1, and the budget at least {LEAST_BUDGET}")
+        self._model = model
+        self._system = system
+        self._max_steps = max_steps
+        self._retries = check_count(retries, "retries")
+        self._budget = budget
+        self._rule = history
+        self._recent = RecentTurns(budget)
+        self._tools = [toolbox.ask_user] if ask_user else []
+        self._sources: list[ToolSource] = []
+        for each in tools:
+            if isinstance(each, Tool):
+                self._tools.append(each)
+            elif hasattr(each, "tools"):
+                self._sources.append(each)
+            else:
+                raise InvalidInput(f"{each!r} is not a tool; decorate it with @kernel.tool")
+        self._toolbox = Toolbox(self._tools)
+
+    async def __call__(self, turn: Turn) -> None:
+        tools, earlier = await self._toolbox_for(turn), await self._window_for(turn)
+        transcript = Transcript(turn.id, self._budget)
+        transcript.user(turn.input, turn.images)
+        steering: list[str] = []
+        gap = ""
+        for steps_left in reversed(range(self._max_steps)):
+            reply = await self._step(turn, earlier, transcript, tools, gap, len(steering))
+            if text := reply.get("text"):
+                gap = "" if text[-1].isspace() else "\n\n"
+            if "cut_off" in reply and "calls" not in reply:
+                raise ModelError(f"the reply was cut off: {reply['cut_off']}")
+            outcomes = await tools.run(turn, reply)
+            # With no step left to answer it, steering stays unread and becomes the next turn.
+            steering = await turn.inbox() if steps_left else []
+            if not outcomes and not steering:
+                return
+            transcript.reply(reply, outcomes, reply.get("native"))
+            for text in steering:
+                transcript.user(text)
+        raise LimitExceeded(f"the model had not finished after {self._max_steps} steps (max_steps)")
+
+    async def _toolbox_for(self, turn: Turn) -> Toolbox:
+        if not self._sources:
+            return self._toolbox
+        return Toolbox(self._tools + [each for source in self._sources for each in await source.tools(turn)])
+
+    async def _window_for(self, turn: Turn) -> Window:
+        if self._rule is None:
+            return await self._recent.window(turn)
+        return chosen_window(await self._rule(turn), self._budget)
+
+    async def _step(
+        self, turn: Turn, earlier: Window, transcript: Transcript, tools: Toolbox, gap: str, steering: int
+    ) -> Json:
+        """The next reply, from the model or from an earlier attempt. Either way the turn has said it."""
+        replayed = True
+
+        async def ask_model() -> Json:
+            nonlocal replayed
+            replayed = False
+            if self._rule is None:
+                earlier.fit(self._budget - transcript.size)
+            request = Request(self._system, earlier.messages + transcript.messages, tools.specs)
+            reply, stream = await get_reply(turn, self._model, request, gap, self._retries)
+            fields = {
+                "text": "".join(stream.text),
+                "reasoning": "".join(stream.reasoning),
+                "request": reply.calls and stream.request,
+                "calls": [tools.checked(call, reply.cut_off) for call in reply.calls],
+                "steering": steering,
+                "cut_off": reply.cut_off,
+                "native": reply.native,
+            }
+            return {name: value for name, value in fields.items() if value}
+
+        reply = await turn.step(REPLY_KEY, ask_model)
+        if replayed:
+            await turn.think(reply.get("reasoning", ""))
+            await turn.say(gap + reply["text"] if "text" in reply else "")
+        return reply

@@ -1,0 +1,113 @@
+"""The tools that an Assistant offers its model, and running the calls that the model makes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Protocol
+
+import orjson
+import trio
+
+from ..core.errors import (
+    AskDeclined,
+    AskExpired,
+    InvalidInput,
+    LimitExceeded,
+    OutcomeUnknown,
+    ToolDenied,
+    ToolFailed,
+)
+from ..core.values import Json
+from ..models.base import ToolCall, ToolSpec
+from ..runtime.calls import current_call
+from ..runtime.nurseries import plain_errors
+from ..runtime.tools import Tool, tool
+from ..runtime.turn import Turn
+from .transcript import Outcome, call_key, clip, legal_name
+
+SHOWN_CHARACTERS = 500
+_STATUSES = {ToolDenied: "denied", OutcomeUnknown: "interrupted"}
+_ANSWER = {
+    "type": "object",
+    "properties": {"answer": {"type": "string"}},
+    "required": ["answer"],
+    "additionalProperties": False,
+}
+
+
+class ToolSource(Protocol):
+    async def tools(self, turn: Turn) -> Sequence[Tool]: ...
+
+
+@tool(idempotent=True)
+async def ask_user(question: Annotated[str, "One short question."]) -> str:
+    """Ask the user a question and wait for the answer. Use it only when you cannot go on without one."""
+    try:
+        return f"The user answered: {(await current_call().turn.ask(question, _ANSWER))['answer']}"
+    except AskDeclined:
+        return "The user declined to answer."
+    except AskExpired:
+        return "The user did not answer in time."
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools: dict[str, Tool] = {}
+        for each in tools:
+            if self._tools.setdefault(name := legal_name(each.name), each) is not each:
+                raise InvalidInput(f"two tools have the name {name!r}")
+        self.specs = [ToolSpec(name, each.description, each.schema) for name, each in self._tools.items()]
+
+    def checked(self, call: ToolCall, cut_off: str | None) -> list[str]:
+        """A call as its reply's step keeps it: fit to send to any provider, whatever the model wrote."""
+        known = self._tools.get(name := legal_name(call.name or "unnamed"))
+        name, arguments = known.name if known else name, call.arguments.strip() or "{}"
+        if cut_off:
+            return [name, "{}", f"it did not run, because your reply was cut off: {cut_off}"]
+        try:
+            if isinstance(orjson.loads(arguments), dict):
+                return [name, arguments]
+            problem = "are not a JSON object"
+        except orjson.JSONDecodeError as error:
+            problem = f"are not valid JSON ({error})"
+        return [name, "{}", f"the arguments {problem}: {clip(arguments, SHOWN_CHARACTERS)!r}"]
+
+    async def run(self, turn: Turn, reply: Json) -> list[Outcome]:
+        """Run a reply's calls, all at once."""
+        count = len(reply.get("calls", ()))
+        if count < 2:
+            return [await self._run(turn, reply, 0)] if count else []
+        outcomes: dict[int, Outcome] = {}
+        # Tasks start in any order, and calls should open in the model's.
+        indexes = iter(range(count))
+
+        async def run_next() -> None:
+            index = next(indexes)
+            outcomes[index] = await self._run(turn, reply, index)
+
+        with plain_errors():
+            async with trio.open_nursery() as nursery:
+                for _ in range(count):
+                    nursery.start_soon(run_next)
+        return [outcomes[index] for index in range(count)]
+
+    async def _run(self, turn: Turn, reply: Json, index: int) -> Outcome:
+        name, arguments, *problem = reply["calls"][index]
+        chosen = self._tools.get(legal_name(name))
+        if chosen is None:
+            chosen = _refusal(
+                name, f"there is no such tool; the tools are: {', '.join(self._tools) or 'none'}"
+            )
+        elif problem:
+            chosen = _refusal(name, problem[0])
+        try:
+            return "completed", await turn.call(chosen, orjson.loads(arguments), key=call_key(reply, index))
+        except (ToolFailed, ToolDenied, OutcomeUnknown, InvalidInput, LimitExceeded) as error:
+            return _STATUSES.get(type(error), "failed"), str(error).removeprefix(f"{name}: ")
+
+
+def _refusal(name: str, reason: str) -> Tool:
+    """Puts the failure on record. If a deploy has removed the tool, its earlier outcome still stands."""
+
+    async def refuse(**_: Json) -> None:
+        raise ToolFailed(reason)
+
+    return Tool(refuse, name=name, description="", schema={"type": "object"})

@@ -1,0 +1,210 @@
+"""A turn as a model sees it. The running turn and earlier ones go through the same builder.
+
+Each reply is a step, whose value holds only the fields that it needs:
+
+    text, reasoning    what was streamed
+    request, calls     [name, arguments] or [name, "{}", why it cannot run]; call n's key is "request.n"
+    steering           how many steering messages were read just before it
+    cut_off, native    as in `Reply`
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import orjson
+
+from ..core import values
+from ..core.records import CallRecord, Image, TurnRecord
+from ..core.values import Json
+from ..models.base import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+
+REPLY_KEY = "assistant"
+# A call's status, and its result or the reason that it has none.
+Outcome = tuple[str, Json]
+
+MESSAGE_CHARACTERS = 32
+IMAGE_CHARACTERS = 6000
+# Makes large images weigh more, which keeps a request under the providers' limits in bytes.
+IMAGE_BYTES_PER_CHARACTER = 100
+
+LEFT_OUT = "[This result is left out to save space.]"
+UNKNOWN = (
+    "This call was cut off while it ran, so its outcome is unknown: it may or may not have taken effect. "
+    "Check before you repeat it."
+)
+_ENDINGS = {"cancelled": "the user stopped it", "failed": "an error ended it", "interrupted": "a crash"}
+
+
+@lru_cache(maxsize=1024)
+def legal_name(name: str) -> str:
+    """A tool's name in the letters that every provider accepts."""
+    legal = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+    return legal if len(legal) <= 64 else f"{legal[:55]}_{values.digest(name)[:8]}"
+
+
+def call_key(reply: Json, index: int) -> str:
+    return f"{reply['request']}.{index}"
+
+
+def clip(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    kept = max(0, most - 48) // 2
+    return f"{text[:kept]}\n[{len(text) - 2 * kept:,} characters left out]\n{text[len(text) - kept :]}"
+
+
+def weigh(message: Message) -> int:
+    """Roughly how many characters of a model's context it takes."""
+    size = MESSAGE_CHARACTERS + len(message.text)
+    if type(message) is AssistantMessage:
+        for call in message.calls:
+            size += MESSAGE_CHARACTERS + len(call.name) + len(call.arguments)
+    elif type(message) is UserMessage:
+        for image in message.images:
+            size += max(IMAGE_CHARACTERS, len(image.data) // IMAGE_BYTES_PER_CHARACTER)
+    return size
+
+
+class Transcript:
+    """One turn's messages. Calls go in only together with their results, so it is legal at all times."""
+
+    __slots__ = ("_budget", "_shrunk", "_turn_id", "image_bytes", "messages", "size")
+
+    def __init__(self, turn_id: str, budget: int) -> None:
+        self.messages: list[Message] = []
+        self.size = self.image_bytes = 0
+        self._turn_id = turn_id
+        self._budget = budget
+        self._shrunk = 0
+
+    @property
+    def too_long(self) -> bool:
+        return self.size > self._budget * 3 // 4
+
+    def user(self, text: str, images: Sequence[Image] = ()) -> None:
+        self.image_bytes += sum(len(image.data) for image in images)
+        if not text.strip():
+            text = "" if images else "[The message is empty.]"
+        if self.messages and type(last := self.messages[-1]) is UserMessage:
+            self._pop()
+            text, images = f"{last.text}\n\n{text}", [*last.images, *images]
+        self._add(UserMessage(text, images))
+
+    def assistant(self, text: str, calls: Sequence[ToolCall] = (), native: Json = None) -> None:
+        if not text.strip():
+            text = "" if calls else "[No reply.]"
+        if type(last := self.messages[-1]) is AssistantMessage:
+            self._pop()
+            text = f"{last.text}\n\n{text}"
+        self._add(AssistantMessage(text, calls, native))
+
+    def reply(self, reply: Json, outcomes: Iterable[Outcome], native: Json = None) -> None:
+        text, asked = reply.get("text", ""), reply.get("calls", ())
+        if "cut_off" in reply:
+            text = _partial(text, reply["cut_off"])
+        # Nine letters and digits, which is all that the strictest servers accept.
+        ids = [_short_id(self._turn_id, call_key(reply, index)) for index in range(len(asked))]
+        calls = [ToolCall(legal_name(call[0]), call[1], id) for call, id in zip(asked, ids, strict=True)]
+        self.assistant(text, calls, native)
+        newest = len(self.messages)
+        most = self._budget // max(4, 2 * len(calls))
+        for id, (status, result) in zip(ids, outcomes, strict=True):
+            text = UNKNOWN if status == "interrupted" else clip(_result_text(status, result), most)
+            self._add(ToolResult(id, text, status != "completed"))
+        while self.too_long and self._shrunk < newest:
+            self._leave_out(self._shrunk)
+            self._shrunk += 1
+
+    def _leave_out(self, index: int) -> None:
+        old = self.messages[index]
+        if type(old) is ToolResult and len(old.text) > len(UNKNOWN):
+            self.messages[index] = ToolResult(old.call_id, LEFT_OUT, old.is_error)
+            self.size -= len(old.text) - len(LEFT_OUT)
+
+    def _add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.size += weigh(message)
+
+    def _pop(self) -> None:
+        self.size -= weigh(self.messages.pop())
+
+
+def _short_id(turn_id: str, key: str) -> str:
+    number = int(values.digest(turn_id, key), 16)
+    return "".join([_ALPHABET[number >> shift & 31] for shift in range(0, 45, 5)])
+
+
+_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
+
+
+def _partial(text: str, reason: str) -> str:
+    return f"{text}\n\n[This reply was cut off before it was finished: {reason}.]".lstrip()
+
+
+def _result_text(status: str, result: Json) -> str:
+    if status == "skipped":
+        return "This call never ran."
+    text = result if isinstance(result, str) else values.encode(result, "the result", sys.maxsize).decode()
+    if status == "completed":
+        return text if result is not None and text.strip() else "[The call succeeded, with no output.]"
+    return f"This call did not run: {text}." if status == "denied" else f"Error: {text}"
+
+
+def transcript_of(record: TurnRecord, budget: int) -> Transcript:
+    """An ended turn, whichever agent ran it and wherever it was cut off. It ends with the assistant."""
+    transcript = Transcript(record.id, budget)
+    transcript.user(record.input, record.images)
+    replies = [value for key, value in record.steps.items() if _is_reply(key, value)]
+    others = list(record.calls)
+    read = said = 0
+    for reply in replies:
+        for text in record.steering[read : (read := read + reply.get("steering", 0))]:
+            transcript.user(text)
+        outcomes: list[Outcome] = []
+        for name, arguments, *_ in reply.get("calls", ()):
+            args = orjson.loads(arguments)
+            call = next((c for c in others if not c.slice and c.name == name and c.args == args), None)
+            if call:
+                others.remove(call)
+            outcomes.append((call.status, call.result) if call else ("skipped", None))
+        transcript.reply(reply, outcomes)
+        # A turn that ended while it was replaying has not said all of its replies again.
+        found = record.text.find(text := reply.get("text", ""), said)
+        said = found + len(text) if found >= 0 else len(record.text)
+    for text in record.steering[read:]:
+        transcript.user(text)
+    for call in others:
+        if call.status == "interrupted" or not (replies or call.slice):
+            transcript.reply(_as_reply(call), [(call.status, call.result)])
+    rest = record.text[said:].strip()
+    if rest or type(transcript.messages[-1]) is not AssistantMessage:
+        transcript.assistant(_ending(record, rest))
+    return _outline(record, budget) if transcript.too_long else transcript
+
+
+def _is_reply(key: str, value: Json) -> bool:
+    return key.partition("\t")[0] == REPLY_KEY and "\n" not in key and isinstance(value, dict)
+
+
+def _as_reply(call: CallRecord) -> Json:
+    args = call.args if isinstance(call.args, dict) else {"input": call.args}
+    return {"request": call.id, "calls": [[call.name, orjson.dumps(args).decode()]]}
+
+
+def _ending(record: TurnRecord, text: str) -> str:
+    return text if record.status == "completed" else _partial(text, _ENDINGS[record.status])
+
+
+def _outline(record: TurnRecord, budget: int) -> Transcript:
+    """A turn that is too long even without its results, cut down so that it is not forgotten whole."""
+    notes = [f"[{len(record.images)} images are left out.]"] if record.images else []
+    transcript = Transcript(record.id, budget)
+    transcript.user(clip("\n\n".join([record.input, *record.steering, *notes]), budget // 4))
+    if record.calls:
+        unknown = ", ".join(sorted({call.name for call in record.calls if call.status == "interrupted"}))
+        warning = f" These were cut off, and their outcome is unknown: {unknown}." if unknown else ""
+        transcript.assistant(clip(f"[{len(record.calls)} tool calls are left out.{warning}]", budget // 8))
+    transcript.assistant(_ending(record, clip(record.text, budget // 4)))
+    return transcript
