@@ -17,6 +17,7 @@ from .core.errors import (
     MissingExtra,
     NotAuthorized,
     OutcomeUnknown,
+    ProcessFailed,
     SessionBusy,
     SessionExists,
     StaleAsk,
@@ -59,6 +60,7 @@ from .core.records import Ask, CallRecord, Image, SessionInfo, Snapshot, TurnRec
 from .runtime.api import Kernel, Session
 from .runtime.calls import current_call
 from .runtime.kernel import open_kernel
+from .runtime.processes import ProcessResult
 from .runtime.tools import Tool, tool
 from .runtime.turn import Turn
 
@@ -93,6 +95,8 @@ __all__ = [
     "MissingExtra",
     "NotAuthorized",
     "OutcomeUnknown",
+    "ProcessFailed",
+    "ProcessResult",
     "ReasoningAdded",
     "RetryEnded",
     "RetryStarted",

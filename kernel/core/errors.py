@@ -116,6 +116,10 @@ class AskExpired(AgentError, code="ask_expired"):
     """Nobody answered in time."""
 
 
+class ProcessFailed(AgentError, code="process_failed"):
+    """A child process or a server could not be started, failed, or broke its protocol."""
+
+
 class TurnClosed(AgentError, code="turn_closed"):
     """The turn is sealed, so it can do nothing more."""
 

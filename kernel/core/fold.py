@@ -147,6 +147,7 @@ class TurnState:
             call.text = call.reasoning = ""
         else:
             call = CallRecord(event.call_id, event.name, event.args, kind=event.kind, slice=event.slice)
+            call.key = event.key.partition("\n")[2] or None
             self.calls[call.id] = call
             self.record.calls.append(call)
             self.ids_by_key[event.key] = call.id

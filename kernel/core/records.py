@@ -56,6 +56,7 @@ class CallRecord:
     size: int | None = None
     kind: CallKind = "tool"
     slice: str | None = None
+    key: str | None = None  # The one that the turn's own agent gave it, outside any tool or step.
     progress: str | None = None
     text: str = ""
     reasoning: str = ""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Concatenate, NoReturn, ParamSpec
 
 import trio
@@ -33,6 +34,7 @@ class Waiter:
 
 class Attempt:
     __slots__ = (
+        "_scopes",
         "_threads",
         "actor",
         "cancel_scope",
@@ -62,6 +64,7 @@ class Attempt:
         # The name and arguments of each call whose outcome is unknown.
         self.unsure = {digest(c.name, c.args) for c in turn.record.calls if c.status == "interrupted"}
         self.keyed: dict[str, str] = {}  # The same, for each key that the agent has given a call.
+        self._scopes: tuple[trio.CancelScope, ...] = ()
         self._threads: trio.CapacityLimiter | None = None
 
     @property
@@ -78,6 +81,21 @@ class Attempt:
         # A shielded waiter would not feel the cancel.
         for waiter in self.waiters.values():
             waiter.woken.set()
+        for scope in self._scopes:
+            scope.cancel()
+
+    @asynccontextmanager
+    async def while_live(self) -> AsyncIterator[None]:
+        """A block that the seal cuts short, even under a shield."""
+        if not self.sealed:
+            with trio.CancelScope() as scope:
+                self._scopes += (scope,)
+                try:
+                    yield
+                    return
+                finally:
+                    self._scopes = tuple(other for other in self._scopes if other is not scope)
+        await self.refuse()
 
     def check(self) -> None:
         if self.sealed:

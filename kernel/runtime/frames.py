@@ -54,7 +54,9 @@ class Frame:
         if given is None:
             return self.occurrence(digest(self.prefix, sort, *default))
         self._note_reads()
-        return digest(self.prefix, sort, {"key": check_name(given, "the key")})
+        key = f"{sort}\n{check_name(given, 'the key')}"
+        # Readable at the top level, where the fold gives it back as a call's `key`.
+        return digest(self.prefix, key) if self.prefix else key
 
     def occurrence(self, base: str) -> str:
         self._note_reads()

@@ -16,6 +16,7 @@ from .archive import Archive
 from .directories import Directories
 from .environment import Environment
 from .journal import Journal
+from .services import Services
 from .speech import Pacer
 from .subscriptions import Hub
 
@@ -48,6 +49,7 @@ class Host:
         self.hub = Hub(self.archive)
         self.journal = Journal(store, self.fail)
         self.pacer = Pacer()
+        self.services = Services(self)
         self.actors: dict[str, Actor] = {}
         self.stopping = False
         self.failure: BaseException | None = None

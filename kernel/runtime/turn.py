@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
@@ -18,10 +19,12 @@ from ..core.answers import AnswerCheck
 from ..core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded, describe, leaves
 from ..core.records import Image, TurnRecord
 from ..core.values import Json
-from . import asks, calls, tracing
+from . import asks, calls, processes, tracing
 from .attempt import BACKLOG_CHARACTERS, Attempt
+from .children import Command, Variables
 from .frames import Frame, current_frame
 from .host import log
+from .services import Service, Start
 from .speech import Channel
 from .tools import Tool
 
@@ -225,6 +228,31 @@ class Turn:
         text: str = await calls.run_call(await self._enter(), tool, {"input": input}, key, "agent")
         return text
 
+    async def run_process(
+        self,
+        command: Command,
+        *,
+        input: str | bytes = b"",
+        env: Variables | None = None,
+        timeout: float | None = None,
+        check: bool = False,
+    ) -> processes.ProcessResult:
+        """Run a command in the turn's directory. What it starts dies with it, the turn or the kernel."""
+        await self._enter()
+        return await processes.run_process(self._attempt, self.directory, command, input, env, timeout, check)
+
+    @asynccontextmanager
+    async def service(
+        self, key: Hashable, start: Start[T], *, keep: bool = False
+    ) -> AsyncIterator[Service[T]]:
+        """Use what `async with start()` gives. The kernel holds it open, for every turn that names `key`.
+
+        It is closed when it has been idle for long, or with `keep` only when the kernel stops.
+        """
+        await self._enter()
+        async with self._attempt.host.services.use(self._attempt, key, start, keep) as service:
+            yield service
+
     # People
 
     async def confirm(
@@ -346,6 +374,8 @@ class Turn:
     ) -> str:
         """Record a call that something else runs, or move on the one with this `key`. Returns its id."""
         call_id = calls.report_call(await self._enter(), key, name, args, status, result)
+        if status == "running":
+            await self._attempt.saved()  # The caller may now let it run.
         await self._attempt.pace()
         return call_id
 
