@@ -1,6 +1,6 @@
 """The standard turn on LangGraph, at its cheapest that survives a crash in mid-turn.
 
-Each node's checkpoint is written before the next runs. Messages are plain dicts in a delta channel, the tool
+Each node's checkpoint is written before the next runs. Messages are in a delta channel, the tool
 is a plain node, and tokens go through the custom stream without being stored one by one.
 """
 
@@ -28,11 +28,12 @@ class Chat(TypedDict):
 
 
 async def choose_tool(chat: Chat) -> Chat:
-    return {"messages": [{"role": "assistant", "tool": "lookup", "arguments": ARGUMENTS}]}
+    call = {"id": "1", "name": "lookup", "args": ARGUMENTS}
+    return {"messages": [{"role": "assistant", "content": "", "tool_calls": [call]}]}
 
 
 async def lookup(chat: Chat) -> Chat:
-    return {"messages": [{"role": "tool", "content": RESULT}]}
+    return {"messages": [{"role": "tool", "content": RESULT, "tool_call_id": "1"}]}
 
 
 async def reply(chat: Chat, writer: StreamWriter) -> Chat:
