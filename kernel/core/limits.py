@@ -30,6 +30,21 @@ class Limits:
     restart_seconds: float = 24 * 3600
     drain_seconds: float = 2
 
+    # Child processes and services.
+    output_bytes: int = MIB
+    idle_services: int = 32
+    idle_seconds: float = 600
+
+    # What a server allows in all, and then to each connection.
+    connections: int = 10_000
+    message_bytes: int = 24 * MIB
+    outbox_bytes: int = 256 * KIB
+    subscriptions: int = 1000
+    open_requests: int = 256
+    requests_per_second: float = 5000
+    handshake_seconds: float = 10
+    silence_seconds: float = 60
+
     def __attrs_post_init__(self) -> None:
         for limit in fields(Limits):
             value = getattr(self, limit.name)

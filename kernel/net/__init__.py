@@ -1,0 +1,1 @@
+"""Kernels over WebSocket: the server, the client and the web console."""

@@ -1,0 +1,53 @@
+"""Compression, which trio-websocket leaves to the wsproto connection that it is given."""
+
+import dataclasses
+
+from wsproto import ConnectionType, WSConnection
+from wsproto.events import AcceptConnection, Event, Request
+from wsproto.extensions import PerMessageDeflate
+from wsproto.frame_protocol import CloseReason, FrameDecoder, FrameProtocol, Opcode, RsvBits
+
+Codec = FrameDecoder | FrameProtocol
+
+
+class _Deflate(PerMessageDeflate):
+    _in_control_frame = False
+
+    # The base class forgets that a message is compressed if a ping or pong falls between its fragments.
+    def frame_inbound_header(
+        self, proto: Codec, opcode: Opcode, rsv: RsvBits, payload_length: int
+    ) -> CloseReason | RsvBits:
+        self._in_control_frame = opcode.iscontrol()
+        if self._in_control_frame:
+            return RsvBits(False, False, False)
+        return super().frame_inbound_header(proto, opcode, rsv, payload_length)
+
+    def frame_inbound_payload_data(self, proto: Codec, data: bytes) -> bytes | CloseReason:
+        return data if self._in_control_frame else super().frame_inbound_payload_data(proto, data)
+
+    def frame_inbound_complete(self, proto: Codec, fin: bool) -> bytes | CloseReason | None:
+        return None if self._in_control_frame else super().frame_inbound_complete(proto, fin)
+
+    def frame_outbound(
+        self, proto: Codec, opcode: Opcode, rsv: RsvBits, data: bytes, fin: bool
+    ) -> tuple[RsvBits, bytes]:
+        # Requests are short, or are images, so our client sends them as they are.
+        return (rsv, data) if proto.client else super().frame_outbound(proto, opcode, rsv, data, fin)
+
+    def accept(self, offer: str) -> bool | str | None:
+        try:
+            return None if self.enabled() else super().accept(offer)
+        except (ValueError, IndexError):
+            return None
+
+
+class Deflating(WSConnection):
+    """Offers or accepts permessage-deflate. With a peer that does not, frames skip the extension."""
+
+    def __init__(self, *, client: bool) -> None:
+        super().__init__(ConnectionType.CLIENT if client else ConnectionType.SERVER)
+
+    def send(self, event: Event) -> bytes:
+        if type(event) is Request or type(event) is AcceptConnection:
+            event = dataclasses.replace(event, extensions=[_Deflate()])
+        return super().send(event)

@@ -1,0 +1,114 @@
+"""One WebSocket, at either end: trio-websocket reading, over an outbox that does all the writing."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+import trio
+from trio_websocket import ConnectionClosed, WebSocketConnection
+from wsproto.connection import ConnectionState
+from wsproto.events import CloseConnection, Ping, Pong, TextMessage
+from wsproto.utilities import ProtocolError
+
+from ..runtime.nurseries import plain_errors
+from .deflate import Deflating
+from .outbox import Outbox
+
+# How long a closing connection gets to write what it has, and to hear the peer's reply.
+CLOSE_SECONDS = 0.5
+# Also bounds what one read can inflate to: about a thousand times this.
+RECEIVE_BYTES = 16 * 1024
+
+NORMAL, GOING_AWAY, NOT_TEXT, SERVER_FAULT, TOKEN_REFUSED = 1000, 1001, 1003, 1011, 4401
+
+
+class Link(WebSocketConnection):
+    """A client's link has a `host` and `path`. A server's has the bytes already read from `stream`."""
+
+    def __init__(
+        self,
+        stream: trio.abc.Stream,
+        *,
+        message_bytes: int,
+        outbox_bytes: int,
+        unread: bytes = b"",
+        host: str | None = None,
+        path: str | None = None,
+        headers: Sequence[tuple[bytes, bytes]] = (),
+    ) -> None:
+        self.outbox = Outbox(stream, outbox_bytes, unread)
+        super().__init__(
+            self.outbox,
+            Deflating(client=host is not None),
+            host=host,
+            path=path,
+            client_extra_headers=list(headers),
+            max_message_size=message_bytes,
+            receive_buffer_size=RECEIVE_BYTES,
+        )
+        self._transport = stream
+        self._whole, self._talking = trio.CancelScope(), trio.CancelScope()
+        self._farewell = CloseConnection(NORMAL)
+
+    async def run(self, talk: Callable[[], Awaitable[None]], subprotocol: str | None = None) -> None:
+        """Shake hands, then `talk` until it returns or either end closes. The caller closes the stream."""
+        with plain_errors(), self._whole:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.outbox.drain)
+                with plain_errors(), self._talking, contextlib.suppress(ConnectionClosed):
+                    await self._talk(talk, subprotocol)
+                self._whole.relative_deadline = CLOSE_SECONDS
+                if self._wsproto.state is ConnectionState.OPEN:
+                    # After a frame that it cannot parse, trio-websocket notes why but tells the peer nothing.
+                    why = self.closed
+                    self._put(CloseConnection(why.code, why.reason) if why else self._farewell)
+                self.outbox.finish()
+            if self._wsproto.state is ConnectionState.LOCAL_CLOSING:
+                await linger(self._transport)
+
+    def send(self, text: bytes) -> None:
+        """Queue a text message, given as UTF-8. Once the link is closing, it goes nowhere."""
+        self._put(TextMessage(text.decode()))
+
+    def probe(self) -> None:
+        self._put(Ping())
+
+    def reassure(self) -> None:
+        """Show the peer that this end is alive, and ask for nothing back."""
+        self._put(Pong())
+
+    def close(self, code: int = NORMAL, reason: str = "") -> None:
+        """Stop talking, write what is queued, and say why."""
+        self._farewell = CloseConnection(code, reason)
+        self._talking.cancel()
+
+    def abort(self) -> None:
+        self._whole.cancel()
+
+    def _put(self, event: TextMessage | Ping | Pong | CloseConnection) -> None:
+        if self._wsproto.state is ConnectionState.OPEN:
+            self.outbox.put(self._wsproto.send(event))
+
+    async def _talk(self, talk: Callable[[], Awaitable[None]], subprotocol: str | None) -> None:
+        with plain_errors():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._read)
+                if self.is_server:
+                    await (await self._get_request()).accept(subprotocol=subprotocol)
+                await self._open_handshake.wait()
+                await talk()
+                nursery.cancel_scope.cancel()
+
+    async def _read(self) -> None:
+        with contextlib.suppress(ProtocolError, UnicodeError):
+            await self._reader_task()
+        if not self._open_handshake.is_set():
+            self._talking.cancel()
+
+
+async def linger(stream: trio.abc.Stream) -> None:
+    """Read until the peer hangs up. Closing with bytes unread would reset it, and lose our last words."""
+    with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+        if isinstance(stream, trio.abc.HalfCloseableStream):
+            await stream.send_eof()
+        while await stream.receive_some():
+            pass

@@ -1,0 +1,229 @@
+"""The server: it listens, lets in those who may come in, and hands each connection to a protocol."""
+
+import secrets
+import ssl
+import traceback
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+import trio
+
+from ..core.errors import InvalidInput
+from ..core.values import check_count
+from ..runtime.kernel import LocalKernel
+from ..runtime.nurseries import plain_errors
+from . import http
+from .access import Access, Authorize, Principal, identify
+from .connection import PARTING_SECONDS, TICK_SECONDS, Connection, Protocol, log
+from .errors import CannotListen
+from .link import CLOSE_SECONDS, TOKEN_REFUSED, Link
+from .methods import NATIVE
+from .wire import check_token
+
+LOOPBACK = "127.0.0.1"
+
+
+async def listen(host: str = LOOPBACK, port: int = 0) -> list[trio.SocketListener]:
+    """Bind now and serve later, so that a port in use is found before any turn has restarted."""
+    check_count(port, "the port", 65535)
+    try:
+        listeners = await trio.open_tcp_listeners(port, host=host)
+        if len({listener.socket.getsockname()[1] for listener in listeners}) == 1:
+            return listeners
+        # The host has several addresses, and each was given a free port of its own.
+        port = listeners[0].socket.getsockname()[1]
+        for listener in listeners:
+            listener.socket.close()
+        return await trio.open_tcp_listeners(port, host=host)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise CannotListen(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+class Server:
+    _nursery: trio.Nursery
+
+    def __init__(
+        self,
+        kernel: LocalKernel,
+        host: str,
+        port: int,
+        token: str | None,
+        authorize: Authorize | None,
+        protocol: Protocol,
+        tls: ssl.SSLContext | None,
+        origins: Iterable[str],
+    ) -> None:
+        self.port = port
+        self.token = token
+        self.url = f"{'wss' if tls else 'ws'}://{f'[{host}]' if ':' in host else host}:{port}"
+        self._kernel = kernel
+        self._host = host
+        self._authorize = authorize
+        self._protocols = {NATIVE.path: NATIVE, protocol.path: protocol}
+        self._tls = tls
+        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._streams = 0
+        self._connections: dict[Connection, None] = {}
+        self._greeting: set[trio.CancelScope] = set()
+        self._stopping = False
+
+    @property
+    def console_url(self) -> str:
+        """The token is in the fragment, which a browser sends to nobody."""
+        fragment = f"#token={quote(self.token, safe='')}" if self.token else ""
+        return f"http{self.url.removeprefix('ws')}/{fragment}"
+
+    def attach(self, stream: trio.abc.Stream) -> None:
+        """Serve a stream as if a listener had accepted it."""
+        self._nursery.start_soon(self._serve, stream, name="connection")
+
+    @property
+    def _healthy(self) -> bool:
+        return self._kernel.healthy and not self._stopping
+
+    async def _run(
+        self,
+        listeners: Sequence[trio.abc.Listener[Any]],
+        stop: trio.Event,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        # Shielded, so that cancelling the server's block still says goodbye.
+        with trio.CancelScope(shield=True) as scope:
+            async with trio.open_nursery() as self._nursery:
+                async with trio.open_nursery() as chores:
+                    chores.start_soon(self._keep_time)
+                    if listeners:
+                        accept = partial(trio.serve_listeners, handler_nursery=self._nursery)
+                        chores.start_soon(accept, self._serve, list(listeners))
+                    task_status.started()
+                    await stop.wait()
+                    chores.cancel_scope.cancel()
+                self._stopping = True
+                scope.relative_deadline = CLOSE_SECONDS
+                for greeting in self._greeting:
+                    greeting.cancel()
+                for connection in self._connections:
+                    self._nursery.start_soon(connection.leave)
+
+    async def _keep_time(self) -> None:
+        while True:
+            await trio.sleep(TICK_SECONDS)
+            for connection in self._connections:
+                connection.tick()
+
+    async def _serve(self, stream: trio.abc.Stream) -> None:
+        if self._tls:
+            stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
+        self._streams += 1
+        greeting = trio.move_on_after(self._kernel.limits.handshake_seconds)
+        self._greeting.add(greeting)
+        try:
+            admitted = None
+            with greeting, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+                admitted = await self._greet(stream)
+            self._greeting.remove(greeting)
+            if admitted:
+                await self._converse(stream, *admitted)
+        except Exception:
+            log.exception("a connection failed")
+        finally:
+            self._streams -= 1
+            self._greeting.discard(greeting)
+            await trio.aclose_forcefully(stream)
+
+    async def _greet(self, stream: trio.abc.Stream) -> tuple[http.Request, Principal | None] | None:
+        """Answer a plain request or refuse one, or else return the WebSocket request and who made it."""
+        try:
+            request = await http.read_request(stream)
+            if request.headers.get("upgrade", "").lower() == "websocket":
+                return request, await self._admit(request)
+            await http.serve_page(stream, request, self._healthy)
+        except http.Refusal as refusal:
+            log.info("refused a request: %s", refusal)
+            await http.refuse(stream, refusal)
+        return None
+
+    async def _admit(self, request: http.Request) -> Principal | None:
+        request.check_origin(self._origins, self._host, self._tls is not None)
+        if request.path not in self._protocols:
+            raise http.Refusal(404, f"WebSockets are served at {' and '.join(self._protocols)}")
+        if self._streams > (limit := self._kernel.limits.connections):
+            raise http.Refusal(503, f"the server has too many connections: the limit is {limit:,}")
+        token = request.token
+        try:
+            principal = await identify(token, self.token, self._authorize)
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error))
+            log.error("the authorize hook failed\n%s", trace.replace(token or "", "[token]"))
+            raise http.Refusal(500, "the server could not check the token") from None
+        if not self._healthy:
+            raise http.Refusal(503, "the server is stopping")
+        # A page cannot see an HTTP status, so it is told by a close code.
+        if principal is None and http.SUBPROTOCOL not in request.subprotocols:
+            raise http.Refusal(401, "the token was refused" if token else "a token is required")
+        return principal
+
+    async def _converse(self, stream: trio.abc.Stream, request: http.Request, who: Principal | None) -> None:
+        limits = self._kernel.limits
+        link = Link(
+            stream, message_bytes=limits.message_bytes, outbox_bytes=limits.outbox_bytes, unread=request.raw
+        )
+        subprotocol = http.SUBPROTOCOL if http.SUBPROTOCOL in request.subprotocols else None
+        if who is None:
+            log.info("refused a request: the token was refused")
+            return await link.run(partial(_turn_away, link), subprotocol)
+        log.debug("%r connected", who.name)
+        async with trio.open_nursery() as requests:
+            connection = Connection(link, Access(self._kernel, who), limits, requests)
+            self._connections[connection] = None
+            try:
+                await link.run(partial(connection.talk, self._protocols[request.path]), subprotocol)
+            finally:
+                del self._connections[connection]
+                await trio.aclose_forcefully(stream)
+            requests.cancel_scope.relative_deadline = PARTING_SECONDS
+        log.debug("%r disconnected", who.name)
+
+
+async def _turn_away(link: Link) -> None:
+    link.close(TOKEN_REFUSED, "the token was refused")
+
+
+@asynccontextmanager
+async def serve(
+    kernel: LocalKernel,
+    *,
+    host: str = LOOPBACK,
+    port: int = 0,
+    token: str | None = None,
+    authorize: Authorize | None = None,
+    protocol: Protocol = NATIVE,
+    tls: ssl.SSLContext | None = None,
+    origins: Iterable[str] = (),
+    listeners: Sequence[trio.SocketListener] | None = None,
+) -> AsyncIterator[Server]:
+    """Serve `kernel` for the length of the block. With neither `token` nor `authorize`, a token is made."""
+    if token is not None:
+        check_token(token)
+    elif authorize is None:
+        token = secrets.token_urlsafe(24)
+    if isinstance(origins, str):
+        raise InvalidInput(f"origins must be a list, such as [{origins!r}]")
+    if listeners is None:
+        listeners = await listen(host, port)
+    elif listeners and host == LOOPBACK:
+        host = listeners[0].socket.getsockname()[0]
+    if listeners:
+        port = listeners[0].socket.getsockname()[1]
+    server, stop = Server(kernel, host, port, token, authorize, protocol, tls, origins), trio.Event()
+    with plain_errors():
+        async with trio.open_nursery() as nursery:
+            try:
+                await nursery.start(server._run, listeners, stop)
+                yield server
+            finally:
+                stop.set()
