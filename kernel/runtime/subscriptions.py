@@ -184,12 +184,15 @@ class LogSubscription(Subscription):
         self._hub.check_open()
         archive, until = self._hub.archive, self._stored
         if self._turn is None:
-            events = await archive.page(self._name, self._cursor, until)
-            self._cursor = events[-1].seq
+            events = await archive.page(self._name, self._cursor, until, self._uid)
+            cursor = events[-1].seq
         else:
             rows = await archive.store.read(self._name, self._cursor, until, PAGE_BYTES, self._turn)
             events = unpack(rows)
-            self._cursor = events[-1].seq if sum(len(row[2]) for row in rows) >= PAGE_BYTES else until
+            cursor = events[-1].seq if sum(len(row[2]) for row in rows) >= PAGE_BYTES else until
+        # The log is read by name, which may since have passed to a new session and another owner.
+        await archive.head(self._name, self._uid)
+        self._cursor = cursor
         return events
 
     def _wanted(self, events: Sequence[Event]) -> Sequence[Event]:
