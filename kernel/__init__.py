@@ -57,6 +57,7 @@ from .core.events import (
 )
 from .core.limits import Limits
 from .core.records import Ask, CallRecord, Image, SessionInfo, Snapshot, TurnRecord, Usage
+from .net.errors import CannotListen, InternalError, Unreachable
 from .runtime.api import Kernel, Session
 from .runtime.calls import current_call
 from .runtime.kernel import open_kernel
@@ -77,12 +78,14 @@ __all__ = [
     "CallProgressed",
     "CallRecord",
     "CallStarted",
+    "CannotListen",
     "CursorSaved",
     "DirectoryChanged",
     "DirectoryNotAllowed",
     "Event",
     "Image",
     "InboxRead",
+    "InternalError",
     "InvalidAnswer",
     "InvalidCursor",
     "InvalidInput",
@@ -124,6 +127,7 @@ __all__ = [
     "UnknownCall",
     "UnknownSession",
     "UnknownTurn",
+    "Unreachable",
     "Usage",
     "UsageReported",
     "current_call",
@@ -136,6 +140,7 @@ _LAZY = {
     "AcpAgent": ".agents.acp",
     "Assistant": ".agents.assistant",
     "McpServer": ".agents.mcp",
+    "Principal": ".net.access",
     "connect": ".net.client",
     "serve": ".net.server",
 }

@@ -153,16 +153,7 @@ class TurnState:
             self.ids_by_key[event.key] = call.id
 
     def _open_ask(self, event: e.AskOpened) -> None:
-        ask = Ask(
-            event.ask_id,
-            event.turn_id,
-            event.kind,
-            event.prompt,
-            event.schema,
-            event.call_id,
-            event.expires_at,
-            event.details,
-        )
+        ask = Ask.of(event)
         self.asks[ask.id] = AskState(ask)
         self.open_asks[ask.id] = ask
         self.ids_by_key[event.key] = ask.id

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from attrs import Factory, define, field, frozen
 
 from .errors import InvalidInput
-from .events import AskKind, CallEnding, CallKind, Ending
+from .events import AskKind, AskOpened, CallEnding, CallKind, Ending
 from .values import Json
 
 CallStatus = Literal["pending", "running"] | CallEnding
@@ -103,6 +103,19 @@ class Ask:
     call_id: str | None
     expires_at: float
     details: Json = None
+
+    @classmethod
+    def of(cls, event: AskOpened) -> Self:
+        return cls(
+            event.ask_id,
+            event.turn_id,
+            event.kind,
+            event.prompt,
+            event.schema,
+            event.call_id,
+            event.expires_at,
+            event.details,
+        )
 
 
 @frozen

@@ -13,11 +13,19 @@ from .host import Host, log
 RECOVERY_TASKS = 16
 
 
+class Held(Exception):
+    """Another live node owns the session."""
+
+    def __init__(self, holder: int) -> None:
+        self.holder = holder
+
+
 class Dispatcher:
     def __init__(self, host: Host) -> None:
         self._host = host
         # For each session with a command in hand, those waiting behind it.
         self._lines: dict[str, trio.lowlevel.ParkingLot | None] = {}
+        self._unreadable: set[str] = set()
 
     async def execute(self, name: str, uid: str, command: Command) -> str | None:
         """Returns, or raises the caller's error, only when all that the answer rests on is durable."""
@@ -88,10 +96,12 @@ class Dispatcher:
         await self._line_up(name)
         try:
             (await self._actor(name)).leave_if_idle()
-        except (UnknownSession, KernelClosed):
+        except (UnknownSession, KernelClosed, Held):
             pass
         except StoreError as error:
-            log.error("cannot recover session %r: %s", name, error)
+            if name not in self._unreadable:  # A node tries again every second.
+                self._unreadable.add(name)
+                log.error("cannot recover session %r: %s", name, error)
         finally:
             self._next_in_line(name)
 
@@ -100,6 +110,8 @@ class Dispatcher:
         host.check_accepting()
         if (actor := host.actors.get(name)) is None:
             head = await host.archive.head(name)
+            if head.holder is not None:
+                raise Held(head.holder)
             state = await host.archive.state(head)
             host.check_accepting()
             actor = host.actors[name] = Actor(host, head, state)

@@ -112,7 +112,9 @@ class SqliteStore:
             self._many(_MOVE, 6, moved)
             # Apart from the rest, because naming this column rewrites two indexes.
             self._many(
-                "UPDATE OR FAIL sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1", 2, active
+                "UPDATE OR FAIL sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1",
+                2,
+                active,
             )
             self._many("INSERT OR FAIL INTO log VALUES {}", 5, rows)
             self._many("INSERT OR REPLACE INTO long_values VALUES {}", 3, values)
@@ -248,6 +250,10 @@ class SqliteStore:
             " AND (active_at, name) < (?2, ?3) ORDER BY active_at DESC, name DESC LIMIT ?4"
         )
         return [Head(*row) for row in self._all(query, owner, *(after or (float("inf"), "")), limit)]
+
+    def damage(self) -> list[str]:
+        """What SQLite finds wrong with the file. Reads all of it."""
+        return [line for (line,) in self._all("PRAGMA integrity_check(20)") if line != "ok"]
 
     def _all(self, query: str, *args: object) -> list[Any]:
         try:

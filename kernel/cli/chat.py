@@ -1,0 +1,176 @@
+"""`turn-kernel chat`"""
+
+import math
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+
+from ..core import events as e
+from ..core.errors import KernelError
+from ..core.records import Ask, Snapshot
+from ..net.client import connect
+from ..net.supervisor import State
+from ..runtime.api import Session, Subscription
+from ..runtime.nurseries import plain_errors
+from .forms import Form
+from .keyboard import Keyboard
+from .tokens import client_token
+from .transcript import Transcript
+
+HELP = "Ctrl-C stops the turn, /cd PATH sets the directory, and /quit or Ctrl-D leaves."
+EARLIER_TURNS = 5
+
+
+class Chat:
+    """One loop takes events, lines and Ctrl-C in turn, so none of them races another."""
+
+    def __init__(self, session: Session, transcript: Transcript) -> None:
+        self._session = session
+        self._screen = transcript
+        self._post, self._inbox = trio.open_memory_channel[Callable[[], Awaitable[None]]](math.inf)
+        self._keyboard = Keyboard(lambda line: self._post.send_nowait(partial(self._on_line, line)))
+        self._terminal = sys.stdin.isatty()
+        self._unfinished: dict[str, None] = {}
+        self._mine: set[str] = set()
+        self._running = ""
+        self._forms: dict[str, Form] = {}
+        self._shown: Form | None = None
+        self._prompted = self._stopping = False
+        self._leave = trio.CancelScope()
+
+    async def run(self) -> None:
+        snapshot = await self._session.snapshot(limit=EARLIER_TURNS)
+        await self._show(snapshot)
+        with plain_errors(), self._leave, trio.open_signal_receiver(signal.SIGINT) as interrupts:
+            async with self._session.subscribe(after=snapshot.seq) as events, trio.open_nursery() as nursery:
+                nursery.start_soon(self._follow, events)
+                nursery.start_soon(self._work)
+                async for _ in interrupts:
+                    if self._stopping:  # The last one has not got through: the server is away.
+                        self._leave.cancel()
+                    self._stopping = True
+                    self._post.send_nowait(self._on_interrupt)
+
+    async def _show(self, snapshot: Snapshot) -> None:
+        turns, page = snapshot.turns, snapshot
+        # Behind a long queue, the running turn is further back.
+        while page.more and snapshot.status != "idle" and all(turn.status != "running" for turn in turns):
+            page = await self._session.snapshot(before=turns[0].id)
+            turns = page.turns + turns
+        for turn in turns:
+            self._screen.past_turn(turn)
+            if turn.ended_at is None:
+                self._unfinished[turn.id] = None
+            if turn.status == "running":
+                self._running = turn.id
+        for ask in snapshot.asks:
+            self._open(ask)
+
+    async def _follow(self, events: Subscription) -> None:
+        async for event in events:
+            await self._post.send(partial(self._on_event, event))
+
+    async def _work(self) -> None:
+        self._prompt()
+        async for job in self._inbox:
+            try:
+                await job()
+            except KernelError as error:
+                if not error.recoverable:
+                    raise
+                self._screen.note(str(error))
+            self._prompt()
+
+    def _prompt(self) -> None:
+        form = next(iter(self._forms.values()), None)
+        if form is not self._shown:
+            self._shown, self._prompted = form, False
+            if form is not None:
+                self._screen.line(form.heading())
+        wanted = form is not None or not self._unfinished
+        if wanted and not self._prompted:
+            self._screen.prompt(form.question() if form else "> ")
+        self._prompted = wanted
+        # A person's line counts as of when it is typed. A script's waits until it is wanted.
+        if wanted or self._terminal:
+            self._keyboard.request()
+
+    def _open(self, ask: Ask) -> None:
+        self._forms[ask.id] = Form(ask, self._screen.call(ask.call_id))
+
+    async def _on_event(self, event: e.Event) -> None:
+        self._screen.event(event)
+        match event:
+            case e.TurnAccepted() if event.turn_id not in self._mine:
+                self._unfinished[event.turn_id] = None
+                self._screen.line(f"> {event.input}")
+            case e.TurnStarted():
+                self._running = event.turn_id
+            case e.TurnEnded():
+                self._unfinished.pop(event.turn_id, None)
+                self._mine.discard(event.turn_id)
+            case e.AskOpened():
+                self._open(Ask.of(event))
+            case e.AskSettled() if self._forms.pop(event.ask_id, None) and not event.resumable:
+                self._screen.note(event.outcome)
+
+    async def _on_interrupt(self) -> None:
+        if not self._unfinished:
+            self._screen.line("")
+            return self._leave.cancel()
+        await self._session.cancel(
+            self._running if self._running in self._unfinished else next(iter(self._unfinished))
+        )
+        self._stopping = False
+
+    async def _on_line(self, line: str | None) -> None:
+        if line is None or line.strip() == "/quit":
+            self._screen.prompt("")
+            return self._leave.cancel()
+        if not self._terminal:
+            self._screen.text(f"{line}\n")
+        self._screen.typed()
+        self._prompted = False
+        command, _, rest = line.strip().partition(" ")
+        if command == "/cd":
+            await self._session.set_directory(rest.strip())
+            self._screen.note(f"directory: {(await self._session.snapshot(limit=0)).directory}")
+        elif command == "/help":
+            self._screen.note(HELP)
+        elif self._shown is not None:
+            await self._fill(self._shown, line)
+        elif command:
+            turn_id = await self._session.send(line)
+            if self._unfinished:
+                self._screen.note("queued")
+            self._unfinished[turn_id] = None
+            self._mine.add(turn_id)
+
+    async def _fill(self, form: Form, line: str) -> None:
+        whole, value = form.take(line)
+        if whole:
+            await self._session.answer(form.ask.id, value)
+            del self._forms[form.ask.id]
+
+
+async def run(args: Namespace) -> None:
+    transcript = Transcript()
+    away = False
+
+    def on_state(state: State) -> None:
+        nonlocal away
+        if state == ("connected" if away else "backoff"):
+            away = not away
+            transcript.note("the server is away; reconnecting" if away else "connected again")
+
+    # A person can leave whenever they like, so there is no reason to give up on the server for them.
+    patience = 24 * 3600 if sys.stdin.isatty() else 60
+    token = client_token(args.url, args.store)
+    async with connect(args.url, token=token, patience=patience, on_state=on_state) as k:
+        session = await k.session(args.session)
+        transcript.line(f"Session {session.name!r}. {HELP}")
+        await Chat(session, transcript).run()

@@ -1,0 +1,74 @@
+"""The agent that `serve` runs when none is named. It is scripted, and its tools touch nothing."""
+
+from typing import Annotated, Literal
+
+import attrs
+import trio
+
+from ..core.errors import AskDeclined, AskExpired, OutcomeUnknown, ToolDenied
+from ..runtime.calls import current_call
+from ..runtime.tools import tool
+from ..runtime.turn import Turn
+
+
+@tool(confirm=True)
+async def refund(order: str, amount: float) -> str:
+    """Pretend to refund an order."""
+    return f"Refunded ${amount:.2f} on order {order}."
+
+
+@tool(idempotent=True)
+async def slow_report(seconds: int) -> str:
+    """Pretend to work for a while."""
+    for second in range(seconds):
+        current_call().progress(f"{second} of {seconds} s")
+        await trio.sleep(1)
+    return "The report is ready."
+
+
+@attrs.frozen
+class Feedback:
+    mood: Annotated[Literal["good", "fine", "bad"], "How did it go?"]
+    comment: str = ""
+
+
+async def agent(turn: Turn) -> None:
+    scenes = {"refund": _refund, "slow": _slow, "question": _question}
+    chosen = [scene for word, scene in scenes.items() if word in turn.input.lower()]
+    await _type(turn, "I am a scripted demo, with no model behind me.")
+    if turn.attempt > 1:
+        await _type(turn, " The server restarted, and this turn is carrying on.")
+    if not chosen:
+        await _type(turn, " Here is the tour; say refund, slow or question for one part of it.")
+    for scene in chosen or scenes.values():
+        await scene(turn)
+
+
+async def _refund(turn: Turn) -> None:
+    await _type(turn, "\n\nThis tool needs your approval. ")
+    try:
+        await _type(turn, await turn.call(refund, {"order": "A-17", "amount": 24.5}))
+    except ToolDenied:
+        await _type(turn, "You did not approve, so it did not run.")
+    except OutcomeUnknown:
+        await _type(turn, "It was cut off while it ran, so I will not run it again unasked.")
+
+
+async def _slow(turn: Turn) -> None:
+    await _type(turn, "\n\nThis tool is slow. Stop the turn, or kill the server and start it again. ")
+    await _type(turn, await turn.call(slow_report, {"seconds": 8}))
+
+
+async def _question(turn: Turn) -> None:
+    await _type(turn, "\n\nI have a question for you. ")
+    try:
+        feedback = await turn.ask("How was the demo?", Feedback)
+        await _type(turn, f"You said: {feedback.mood}. Thank you.")
+    except (AskDeclined, AskExpired):
+        await _type(turn, "No answer is fine too.")
+
+
+async def _type(turn: Turn, text: str) -> None:
+    for start in range(0, len(text), 6):
+        await turn.say(text[start : start + 6])
+        await trio.sleep(0.015)

@@ -1,0 +1,66 @@
+"""Finding the agent, and the other objects, that `serve` is told to use."""
+
+import os
+import sys
+import traceback
+from argparse import Namespace
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+from ..core.errors import InvalidInput, KernelError, describe
+from ..runtime.turn import Agent
+
+
+def load(spec: str) -> Any:
+    """The object that `MODULE:NAME` names, with the module found from the working directory."""
+    module_name, _, name = spec.partition(":")
+    if not all(part.isidentifier() for part in [*module_name.split("."), *name.split(".")]):
+        raise InvalidInput(f"{spec!r} is not of the form MODULE:NAME, such as app:agent for app.py")
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = import_module(module_name)
+    except KernelError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise InvalidInput(
+                f"cannot load {spec}: there is no module {error.name!r} in {os.getcwd()}"
+            ) from None
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, SyntaxError) else f" ({place.filename}, line {place.lineno})"
+        raise InvalidInput(f"cannot load {spec}: {describe(error)}{where}") from None
+    try:
+        return attrgetter(name)(module)
+    except AttributeError:
+        raise InvalidInput(f"cannot load {spec}: module {module_name!r} has no {name!r}") from None
+
+
+def choose_agent(args: Namespace) -> Agent:
+    if args.base_url and not args.model:
+        raise InvalidInput("--base-url goes with --model")
+    if args.model:
+        return _assistant(args)
+    if args.acp:
+        from ..agents.acp import AcpAgent
+
+        return AcpAgent(args.acp)
+    agent: Agent = load(args.agent or f"{__package__}.demo:agent")
+    if not callable(agent) or isinstance(agent, type):
+        raise InvalidInput(f"{args.agent} is not an agent: expected an async function of one turn")
+    return agent
+
+
+def _assistant(args: Namespace) -> Agent:
+    from ..agents.assistant import Assistant
+    from ..models import Anthropic, OpenAI
+
+    provider, _, name = args.model.partition(":")
+    if provider not in ("openai", "anthropic") or not name:
+        raise InvalidInput(f"--model takes openai:NAME or anthropic:NAME, not {args.model!r}")
+    model = (OpenAI if provider == "openai" else Anthropic)(name, base_url=args.base_url)
+    if args.protocol == "smooth":
+        from ..smooth import INTERACTION_TOOLS
+
+        return Assistant(model, tools=INTERACTION_TOOLS)
+    return Assistant(model)

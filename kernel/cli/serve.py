@@ -1,0 +1,142 @@
+"""`turn-kernel serve`"""
+
+import faulthandler
+import gc
+import logging
+import os
+import resource
+import shlex
+import signal
+import ssl
+import sys
+from argparse import Namespace
+from contextlib import suppress
+
+import trio
+
+from ..core.errors import InvalidInput
+from ..core.limits import Limits
+from ..net.connection import Protocol
+from ..net.methods import NATIVE
+from ..net.server import Server, listen, serve
+from ..runtime.kernel import DEFAULT_STORE, open_kernel
+from . import tokens
+from .arguments import DEFAULT_URL
+from .loading import choose_agent, load
+from .terminal import plain
+
+# Beyond the drain. With the default drain, the process is gone within 5 s of the signal.
+EXIT_SECONDS = 2.6
+
+
+async def run(args: Namespace) -> None:
+    agent = choose_agent(args)
+    limits = load(args.limits) if args.limits else Limits()
+    if not isinstance(limits, Limits):
+        raise InvalidInput(f"{args.limits} is not a kernel.Limits")
+    authorize = load(args.authorize) if args.authorize else None
+    protocol, tls = _protocol(args.protocol), _tls(args)
+    _prepare_process(args.log_level)
+    stop = _stop_on_signal(limits.drain_seconds + EXIT_SECONDS)
+    listeners = await listen(args.host, args.port)
+    async with open_kernel(
+        agent, store=args.store, roots=args.root, limits=limits, max_attempts=args.max_attempts
+    ) as k:
+        try:
+            token = tokens.given_token() or (None if authorize else tokens.kept_token(args.store))
+            async with serve(
+                k,
+                host=args.host,
+                token=token,
+                authorize=authorize,
+                protocol=protocol,
+                tls=tls,
+                origins=args.origin,
+                listeners=listeners,
+            ) as server:
+                _announce(server, args)
+                await stop.wait()
+                await k.close()  # While clients are still there to see how their turns stood.
+        finally:
+            if await k.close():
+                # Tasks that ignore cancellation would hold the process, and all is on disk.
+                sys.stdout.flush()
+                logging.shutdown()
+                os._exit(0 if stop.is_set() else 1)
+
+
+def _protocol(name: str) -> Protocol:
+    if name == "native":
+        return NATIVE
+    from ..smooth import PROTOCOL
+
+    return PROTOCOL
+
+
+def _tls(args: Namespace) -> ssl.SSLContext | None:
+    if not args.tls_cert:
+        if args.tls_key:
+            raise InvalidInput("--tls-key goes with --tls-cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(args.tls_cert, args.tls_key)
+    except OSError as error:
+        raise InvalidInput(f"cannot use the certificate {args.tls_cert} and its key: {error}") from None
+    return context
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(super().format(record))
+
+
+def _prepare_process(log_level: str) -> None:
+    """Settings that a library must leave alone, but a command that owns its process need not."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    # Ours alone: at debug level, other libraries log request bodies and headers.
+    logging.getLogger("kernel").setLevel(log_level.upper())
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if most < 0 else most, most))
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def _stop_on_signal(deadline: float) -> trio.Event:
+    stop, token, asked = trio.Event(), trio.lowlevel.current_trio_token(), False
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal asked
+        if not asked:
+            asked = True
+            # A watchdog outside Python, since a tool may be blocking the event loop. It shows where.
+            faulthandler.dump_traceback_later(deadline, exit=True)
+            token.run_sync_soon(stop.set)
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return stop
+
+
+def _announce(server: Server, args: Namespace) -> None:
+    # Output that is not a terminal usually ends up in a log, which is no place for the operator's secret.
+    secret = tokens.given_token() and not sys.stdout.isatty()
+    chat = ["turn-kernel", "chat"] + ([] if server.url == DEFAULT_URL else [server.url])
+    if server.token and not tokens.given_token():
+        if tokens.kept_token(args.store) is None:
+            chat.insert(0, f"{tokens.VARIABLE}={server.token}")
+        elif args.store != DEFAULT_STORE:
+            chat += ["--store", args.store]
+    lines = [
+        f"listening on {server.url}",
+        f"console:  {server.console_url.partition('#')[0] if secret else server.console_url}",
+        f"terminal: {shlex.join(chat)}",
+    ]
+    if not (args.agent or args.model or args.acp):
+        lines.append(
+            "This is the scripted demo, with no model behind it. To serve your own agent, see --help."
+        )
+    print("\n".join(lines), flush=True)
