@@ -13,8 +13,10 @@ from ..core.records import SessionInfo
 from ..core.values import Json
 from ..stores import open_store
 from ..stores.base import Store
+from ..stores.shared import SharedStore
 from .api import Kernel
 from .archive import new_head
+from .cluster import Cluster
 from .directories import Directories, StrPath
 from .dispatch import Dispatcher
 from .environment import Environment
@@ -35,14 +37,15 @@ class LocalKernel(Kernel):
     def __init__(self, host: Host) -> None:
         self.limits = host.limits
         self._host = host
-        self._dispatcher = Dispatcher(host)
+        self._shared = host.store if isinstance(host.store, SharedStore) else None
+        self._dispatcher = Cluster(host, self._shared) if self._shared else Dispatcher(host)
         self._closed: trio.Event | None = None
         self._started, self._unwound = trio.Event(), trio.Event()
 
     @property
     def healthy(self) -> bool:
         """Whether it can accept work now."""
-        return not self._host.stopping
+        return not self._host.stopping and (self._shared is None or self._shared.healthy)
 
     async def session(
         self,
@@ -72,6 +75,8 @@ class LocalKernel(Kernel):
     ) -> list[SessionInfo]:
         await trio.lowlevel.checkpoint()
         self._host.hub.check_open()
+        if owner is not None:
+            values.check_name(owner, "the owner")
         return await self._host.archive.sessions(owner, after, limit)
 
     @trio.lowlevel.enable_ki_protection

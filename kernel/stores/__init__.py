@@ -1,8 +1,9 @@
 """Where sessions are kept."""
 
 import os
+from importlib.util import find_spec
 
-from ..core.errors import InvalidInput
+from ..core.errors import InvalidInput, MissingExtra
 from .base import Store
 from .memory import MemoryStore
 from .sqlite import SqliteStore
@@ -13,6 +14,12 @@ async def open_store(location: str | os.PathLike[str], *, create: bool = True, w
     where = os.fspath(location)
     if where == ":memory:":
         return MemoryStore()
+    if where.startswith(("postgresql://", "postgres://")):
+        if find_spec("psycopg") is None:
+            raise MissingExtra.named("postgres")
+        from .postgres import PostgresStore
+
+        return await PostgresStore.open(where, create=create, write=write)
     if not where or "://" in where:
         raise InvalidInput('the store must be a file path, ":memory:" or a postgresql:// URL')
     return await SqliteStore.open(where, create=create, write=write)

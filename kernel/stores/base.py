@@ -23,7 +23,7 @@ class Head(NamedTuple):
     active_at: float
     summary: bytes  # The fold's state apart from its turns, so that loading needs no history.
     alive_at: float  # When its writer was last known to be running.
-    held: bool = False  # Whether another live node owns it. Only read, never written.
+    holder: int | None = None  # The other live node that owns it, if one does. Only read, never written.
 
 
 class Append(NamedTuple):

@@ -31,7 +31,7 @@ class MemoryStore:
         for append in appends:
             name = append.head.name
             old = await self.head(name)
-            if not append.follows(old and (old.uid, old.epoch, old.seq)) or (old and old.held):
+            if not append.follows(old and (old.uid, old.epoch, old.seq)):
                 refused.add(name)
                 continue
             session = self._sessions.setdefault(name, _Session(append.head))

@@ -1,0 +1,95 @@
+"""Kernels in one process that share a store, and an agent that tests can steer."""
+
+from collections import Counter, defaultdict
+
+import attrs
+import trio
+
+import kernel
+from kernel.stores.postgres import PostgresStore
+from kernel.stores.shared import LEASE_SECONDS
+from kernel.stores.shared_memory import MemoryCluster
+
+from .proxy import Proxy
+
+
+@attrs.frozen
+class Address:
+    city: str
+
+
+class Rig:
+    """On PostgreSQL at `url`, or without one in memory. Each kernel's `link` can be disconnected."""
+
+    def __init__(self, nursery, url=None):
+        self.url, self.lease = url, LEASE_SECONDS
+        self.effects = Counter()
+        self.gates = defaultdict(trio.Event)
+        self._nursery = nursery
+        self._memory = MemoryCluster()
+        self._kernels = []
+
+    def shorten_lease(self):
+        if self.url:  # The memory cluster's clock jumps.
+            self.lease = 1.0
+
+    async def boot(self, label, **options):
+        if self.url:
+            link = await self._nursery.start(Proxy(self.url).serve)
+            store = await PostgresStore.open(link.url, lease_seconds=self.lease)
+        else:
+            link = store = self._memory.node()
+
+        async def run(task_status):
+            async with kernel.open_kernel(self._agent(label), store=store, **options) as k:
+                k.link, k.store = link, store
+                self._kernels.append(k)
+                task_status.started(k)
+                await trio.sleep_forever()
+
+        return await self._nursery.start(run)
+
+    async def close(self):
+        for k in self._kernels:
+            k.link.reconnect()
+            await k.close()
+
+    def _agent(self, label):
+        @kernel.tool
+        async def effect(name: str) -> str:
+            self.effects[name] += 1
+            return label
+
+        @kernel.tool
+        async def slow(gate: str) -> str:
+            self.gates[f"in {gate}"].set()
+            await self.gates[gate].wait()
+            return label
+
+        async def agent(turn):
+            """Each word of the input is a step. The turn's text names the node that finished it."""
+            for word in turn.input.split():
+                match word.split(":"):
+                    case ["effect", name]:
+                        await turn.call(effect, {"name": name})
+                    case ["slow", gate]:
+                        await turn.call(slow, {"gate": gate})
+                    case ["wait", gate]:
+                        await self.gates[gate].wait()
+                    case ["confirm"]:
+                        await turn.confirm("Go on?")
+                    case ["ask"]:
+                        await turn.say((await turn.ask("Where?", Address)).city)
+                    case ["history"]:
+                        self.gates["reading"].set()
+                        await turn.history()
+            await turn.say(label)
+
+        return agent
+
+
+async def eventually(condition):
+    """For states that announce themselves with no event."""
+    with trio.fail_after(60):
+        while not condition():
+            await trio.sleep(0.01)

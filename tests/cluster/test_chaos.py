@@ -1,0 +1,191 @@
+"""Three real nodes under load, while they and their database are killed, frozen and restarted.
+
+TURN_KERNEL_CHAOS_ROUNDS sets how many faults there are. With `-s` it prints how long takeovers took.
+"""
+
+import contextlib
+import itertools
+import os
+import random
+import signal
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+import trio
+
+import kernel
+from kernel.core.fold import fold_turns
+from kernel.testing import check_log
+from tests.postgres import empty_store, shared_server
+from tests.support import first, until, whole_log
+
+from .rig import eventually
+
+ROUNDS = int(os.environ.get("TURN_KERNEL_CHAOS_ROUNDS", 4))
+CLIENTS = 12
+TOKEN = "a token for the chaos test"
+
+
+class Node:
+    def __init__(self, store, folder):
+        self._store, self._folder = store, folder
+        self.process = self.url = None
+
+    async def start(self):
+        command = [sys.executable, "-m", "kernel", "serve", "tests.cluster.chaos_agent:agent"]
+        with (self._folder / "nodes.log").open("a") as log:
+            self.process = await trio.lowlevel.open_process(
+                [*command, "--store", self._store, "--port", "0"],
+                cwd=Path(__file__).parents[2],
+                env=os.environ | {"TURN_KERNEL_TOKEN": TOKEN, "EFFECTS": str(self._folder / "effects")},
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        output = b""
+        while b"\n" not in output:
+            assert (more := await self.process.stdout.receive_some()), "the node did not start"
+            output += more
+        self.url = output.splitlines()[0].split()[-1].decode()
+
+    async def stop(self, how):
+        self.process.send_signal(how)
+        await self.process.wait()
+        await self.process.stdout.aclose()
+
+    def connect(self, patience=30):
+        return kernel.connect(self.url, token=TOKEN, patience=patience)
+
+
+class Client:
+    """Makes each request of a random node, and turns to another when that one is slow or gone."""
+
+    def __init__(self, name, nodes):
+        self.name, self._nodes = name, nodes
+        self.acknowledged, self.seen = {}, []
+
+    async def run(self, enough):
+        for number in itertools.count():
+            label = f"{self.name}/{number}"
+            turn = await self._anywhere(lambda session: session.send(label, key=label))  # noqa: B023
+            self.acknowledged[turn] = label
+            while not isinstance(event := await self._anywhere(self._watch), kernel.TurnEnded):
+                await self._anywhere(lambda session: session.answer(event.ask_id, True))
+            if enough.is_set():
+                return
+
+    async def _watch(self, session):
+        async with session.subscribe(after=len(self.seen)) as events:
+            async for event in events:
+                self.seen.append(event)
+                if isinstance(event, kernel.AskOpened | kernel.TurnEnded):
+                    return event
+
+    async def _anywhere(self, request):
+        while True:
+            results = []
+            with trio.move_on_after(2):
+                try:
+                    async with random.choice(self._nodes).connect(patience=0.2) as k:
+                        results.append(await request(await k.session(self.name)))
+                except kernel.KernelError as error:
+                    assert error.code in ("kernel_closed", "unreachable"), error
+                    await trio.sleep(0.05)
+            if results:
+                return results[0]
+
+
+class Chaos:
+    def __init__(self, nodes):
+        self.nodes, self.takeovers = nodes, defaultdict(list)
+
+    @contextlib.asynccontextmanager
+    async def _losing(self, node, fault):
+        """Park a turn on `node`. After the block, wait until another node has restarted it."""
+        async with node.connect() as k:
+            session = await k.session()
+            await session.send(session.name)
+            ask = await first(session, kernel.AskOpened)
+        async with random.choice([other for other in self.nodes if other is not node]).connect() as k:
+            session = await k.session(session.name)
+            async with session.subscribe() as events:
+                began = trio.current_time()
+                yield
+                await until(events, kernel.TurnStarted)
+                self.takeovers[fault].append(trio.current_time() - began)
+            await session.answer(ask.ask_id, True)
+            assert (await session.wait(ask.turn_id)).status == "completed"
+
+    async def kill(self):
+        async with self._losing(node := random.choice(self.nodes), "SIGKILL"):
+            await node.stop(signal.SIGKILL)
+        await node.start()
+
+    async def freeze(self):
+        async with self._losing(node := random.choice(self.nodes), "SIGSTOP"):
+            node.process.send_signal(signal.SIGSTOP)
+        node.process.send_signal(signal.SIGCONT)
+
+    async def roll(self):
+        for node in self.nodes:
+            async with self._losing(node, "SIGTERM"):
+                node.process.terminate()
+            await node.process.wait()
+            assert node.process.returncode == 0
+            await node.stop(signal.SIGKILL)
+            await node.start()
+
+    async def restart_database(self):
+        try:
+            await trio.to_thread.run_sync(shared_server().crash)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(shared_server().start)
+
+
+@pytest.mark.timeout(120 + 30 * ROUNDS)
+async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
+    store = empty_store()
+    nodes = [Node(store, tmp_path) for _ in range(3)]
+    clients, chaos, enough = [Client(f"c{n}", nodes) for n in range(CLIENTS)], Chaos(nodes), trio.Event()
+    try:
+        with trio.fail_after(90 + 30 * ROUNDS):
+            async with trio.open_nursery() as nursery:
+                for node in nodes:
+                    nursery.start_soon(node.start)
+            async with trio.open_nursery() as nursery:
+                for client in clients:
+                    nursery.start_soon(client.run, enough)
+                faults = itertools.cycle([chaos.kill, chaos.freeze, chaos.restart_database, chaos.roll])
+                for fault in itertools.islice(faults, ROUNDS):
+                    target = sum(len(client.acknowledged) for client in clients) + 2 * CLIENTS
+                    await eventually(lambda: sum(len(c.acknowledged) for c in clients) >= target)  # noqa: B023
+                    await fault()
+                    assert [node.process.poll() for node in nodes] == [None] * 3
+                enough.set()
+            async with nodes[0].connect() as k:
+                logs = [await whole_log(await k.session(client.name)) for client in clients]
+    finally:
+        with trio.CancelScope(shield=True):
+            for node in nodes:
+                if node.process is not None:
+                    await node.stop(signal.SIGKILL)
+    effects = Counter((tmp_path / "effects").read_text().splitlines())
+    assert set(effects.values()) == {1}
+    restarts = 0
+    for client, log in zip(clients, logs, strict=True):
+        assert list(check_log(log)) == []
+        assert client.seen == log
+        records = [turn.record for turn in fold_turns(log).values()]
+        assert {record.id: record.input for record in records} == client.acknowledged
+        for record in records:
+            assert (record.status, record.text) == ("completed", "first second ")
+            assert all(effects[call.args["label"]] for call in record.calls if call.status == "completed")
+            restarts += record.attempts - 1
+    output = (tmp_path / "nodes.log").read_text()
+    assert shared_server().password not in output and "Traceback" not in output
+    turns = sum(len(client.acknowledged) for client in clients)
+    slowest = {fault: round(max(seconds), 2) for fault, seconds in chaos.takeovers.items()}
+    print(f"{turns} turns, {restarts} restarts, {len(effects)} effects; slowest takeovers (s): {slowest}")

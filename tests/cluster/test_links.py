@@ -1,0 +1,119 @@
+"""Faults between a node and PostgreSQL."""
+
+import logging
+
+import pytest
+import trio
+
+import kernel
+from kernel.stores import postgres
+from kernel.testing import check_log
+from tests.postgres import query, shared_server
+from tests.support import first, whole_log
+
+from .rig import eventually
+
+pytestmark = pytest.mark.parametrize("url", ["postgres"], indirect=True)
+
+
+async def about_to_start_a_tool(rig, trap):
+    """A turn whose next commit, which meets `trap`, holds the start of a call."""
+    a = await rig.boot("a")
+    session = await a.session("s")
+    turn = await session.send("wait:g effect:once")
+    a.link.set_trap(trap)
+    return a, session, turn
+
+
+@pytest.mark.parametrize("trap", ["lose request", "lose reply", "swallow reply"])
+async def test_a_commit_in_doubt_is_neither_doubled_nor_dropped(rig, trap, monkeypatch):
+    monkeypatch.setattr(postgres, "SILENCE_SECONDS", 0.5)
+    a, session, turn = await about_to_start_a_tool(rig, trap)
+    rig.gates["g"].set()
+    record = await session.wait(turn)
+    assert a.link.sprung.is_set()
+    assert (record.status, record.attempts, rig.effects) == ("completed", 1, {"once": 1})
+    assert list(check_log(await whole_log(session))) == []
+
+
+async def test_a_fork_whose_reply_was_lost_succeeds(rig):
+    a = await rig.boot("a")
+    session = await a.session("s")
+    await session.wait(turn := await session.send("hello"))
+    a.link.set_trap("lose reply")
+    copy = await session.fork(turn, name="copy")
+    assert a.link.sprung.is_set()
+    assert await whole_log(copy) == await whole_log(session)
+
+
+async def test_a_send_that_landed_unheard_is_one_turn_though_another_node_took_it(rig, nursery):
+    rig.shorten_lease()
+    a, b = await rig.boot("a"), await rig.boot("b")
+    here, there = await a.session("s"), await b.session("s")
+    a.link.set_trap("stall reply")
+
+    async def thaw_after_takeover():
+        await first(there, kernel.TurnEnded)
+        a.link.disconnect()
+        a.link.reconnect()
+
+    nursery.start_soon(thaw_after_takeover)
+    turn = await here.send("effect:once")
+    assert [(t.id, t.text) for t in (await here.snapshot()).turns] == [(turn, "b")]
+    assert rig.effects == {"once": 1}
+
+
+@pytest.mark.parametrize(("trap", "runs"), [("stall request", 1), ("stall reply", 0)])
+async def test_a_node_frozen_in_mid_commit_blocks_nobody_and_wakes_to_start_nothing(rig, trap, runs):
+    rig.shorten_lease()
+    a, here, turn = await about_to_start_a_tool(rig, trap)
+    there = await (await rig.boot("b")).session("s")
+    rig.gates["g"].set()
+    record = await there.wait(turn)
+    assert (record.attempts, record.calls[0].status) == (2, "completed" if runs else "interrupted")
+    a.link.reconnect()
+    await here.wait(await here.send("awake"))
+    assert rig.effects["once"] == runs
+
+
+async def test_nodes_ride_out_a_database_crash(rig, caplog):
+    caplog.set_level(logging.DEBUG)
+    server = shared_server()
+    a, b = await rig.boot("a"), await rig.boot("b")
+    there = await b.session("s")
+    turn = await (await a.session("s")).send("slow:g confirm effect:after")
+    await rig.gates["in g"].wait()
+    async with there.subscribe(after=0) as events:
+        try:
+            await trio.to_thread.run_sync(server.crash)
+            rig.gates["g"].set()
+            await eventually(lambda: not a.healthy and not b.healthy)
+        finally:
+            await trio.to_thread.run_sync(server.start)
+        await there.answer((await first(there, kernel.AskOpened)).ask_id, True)
+        record, log = await there.wait(turn), await whole_log(there)
+        assert [await anext(events) for _ in log] == log
+    assert (record.status, record.attempts, record.text) == ("completed", 1, "a")
+    await eventually(lambda: a.healthy and b.healthy)
+    assert "waiting for the store" in caplog.text
+    assert server.password not in caplog.text
+
+
+async def test_a_turn_is_cut_off_when_its_node_was_last_seen_not_when_it_last_wrote(rig):
+    rig.shorten_lease()
+    a = await rig.boot("a")
+    await (await a.session("s")).send("confirm")
+    there = await (await rig.boot("b")).session("s")
+    ask = await first(there, kernel.AskOpened)
+    query(rig.url, "UPDATE turn_kernel.sessions SET alive_at = alive_at - 25 * 3600")
+    a.link.disconnect()
+    await there.answer(ask.ask_id, True)
+    assert (await there.wait(ask.turn_id)).status == "completed"
+
+
+async def test_a_store_that_cannot_write_stops_the_kernel(url):
+    with pytest.raises(kernel.StoreError, match="log"):
+        async with kernel.open_kernel(lambda turn: turn.say("hi"), store=url) as k:
+            session = await k.session()
+            query(url, "DROP TABLE turn_kernel.log")
+            await session.set_directory(".")

@@ -1,0 +1,238 @@
+"""What is particular to the PostgreSQL store: opening it, its secrets and its plans."""
+
+import subprocess
+import sys
+import traceback
+
+import psycopg
+import pytest
+import trio
+
+import kernel
+from kernel.runtime.archive import END
+from kernel.stores import open_store, postgres_sql
+from tests.postgres import empty_store, query, shared_server
+from tests.support import first, whole_log
+
+from .test_contract import ALL, commit, creation, following, row
+
+
+@pytest.fixture
+def url():
+    return empty_store()
+
+
+@pytest.fixture
+async def store(url):
+    opened = await open_store(url)
+    yield opened
+    await opened.aclose()
+
+
+async def test_nodes_that_boot_together_make_one_schema(url):
+    async def boot(name):
+        async with kernel.open_kernel(lambda turn: turn.say("hi"), store=url) as k:
+            await k.session(name)
+
+    async with trio.open_nursery() as nursery:
+        for name in "abcdef":
+            nursery.start_soon(boot, name)
+    assert query(url, "SELECT count(*) FROM turn_kernel.sessions") == [(6,)]
+    assert query(url, "SELECT version FROM turn_kernel.format") == [(1,)]
+
+
+async def test_a_newer_format_is_refused(store, url):
+    query(url, "UPDATE turn_kernel.format SET version = 2")
+    with pytest.raises(kernel.StoreError, match="format version 2, newer"):
+        await open_store(url)
+
+
+async def test_another_programs_schema_is_refused_and_left_alone(url):
+    query(url, "CREATE SCHEMA turn_kernel; CREATE TABLE turn_kernel.orders ()")
+    with pytest.raises(kernel.StoreError, match="another program's"):
+        await open_store(url)
+    assert query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'turn_kernel'") == [("orders",)]
+
+
+async def test_a_database_in_another_encoding_is_refused():
+    with pytest.raises(kernel.StoreError, match="LATIN1"):
+        await open_store(shared_server().new_database("ENCODING LATIN1 TEMPLATE template0"))
+
+
+async def test_a_role_that_owns_only_the_schema_is_enough_whatever_its_defaults(url):
+    query(
+        url,
+        """CREATE ROLE app LOGIN PASSWORD 'p@ss/word'; CREATE SCHEMA turn_kernel AUTHORIZATION app;
+        ALTER ROLE app SET synchronous_commit = off; ALTER ROLE app SET standard_conforming_strings = off;
+        ALTER ROLE app SET extra_float_digits = -10""",
+    )
+    store = await open_store("postgres://app:p%40ss%2Fword@" + url.partition("@")[2])
+    made = await commit(store, creation("\\'; --", created_at=1798913275.123))
+    assert await store.head("\\'; --") == made.head
+    (setting,) = await store._commits.link.query(lambda _: b"SHOW synchronous_commit", 30)
+    assert setting.get_value(0, 0) == b"on"
+    await store.aclose()
+
+
+async def test_a_reader_creates_nothing_writes_nothing_and_is_no_node(url):
+    with pytest.raises(kernel.StoreError, match="holds no turn-kernel store"):
+        await open_store(url, create=False, write=False)
+    async with kernel.open_kernel(lambda turn: turn.confirm("Go?"), store=url) as k:
+        await (await k.session("s")).send("hi")
+        reader = await open_store(url, create=False, write=False)
+        assert (await reader.head("s")).holder is not None
+        assert await reader.unfinished() == []
+        with pytest.raises(kernel.StoreError, match="reading only"):
+            await reader.append([creation("new")])
+        assert query(url, "SELECT count(*) FROM turn_kernel.nodes") == [(1,)]
+        await reader.aclose()
+
+
+async def test_a_live_nodes_session_refuses_even_a_writer_who_knows_where_it_stands(store, url):
+    await store.renew()
+    made = await commit(store, creation(open_from=1))
+    other, takeover = await open_store(url), following(made, [row(1)], epoch=2)
+    assert await other.append([takeover]) == {"s"}
+    await store.aclose()
+    assert await other.unfinished() == ["s"]
+    await commit(other, takeover)
+    await other.aclose()
+
+
+async def test_a_store_that_is_no_node_gives_up_on_an_absent_server(store):
+    server = shared_server()
+    server.crash()
+    try:
+        with pytest.raises(kernel.StoreError, match="cannot reach the store"):
+            await store.head("s")
+    finally:
+        server.start()
+    assert await store.head("s") is None
+
+
+async def test_a_read_that_the_server_rejects_harms_no_other_in_its_trip(store):
+    await commit(store, creation())
+
+    async def bad():
+        with pytest.raises(kernel.StoreError):
+            await store.head("\0")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bad)
+        assert (await store.head("s")).name == "s"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "postgresql://test:hunter2@{}/postgres",
+        "postgresql://{}/postgres?user=test&password=hunter2",
+        "postgresql://test:hunter2%zz@{}/postgres",
+        "postgresql://test:x@hunter2@{}/postgres",
+        "postgresql://test:hunter2/x@{}/postgres",
+        "postgresql://test:hunter2@{}/postgres?nonsense=1",
+        "postgresql://test:hunter2@{}/postgres?sslmode=nonsense",
+        "postgresql://test:hunter2@{}/postgres?connect_timeout=soon",
+        "postgresql://test:hunter2@[{}/postgres",
+        "postgresql+psycopg://test:hunter2@{}/postgres",
+    ],
+)
+async def test_no_error_shows_the_password(template):
+    with pytest.raises((kernel.StoreError, kernel.InvalidInput)) as raised:
+        await open_store(template.format(f"127.0.0.1:{shared_server().port}"))
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_psycopg_is_loaded_only_when_needed_and_named_when_missing():
+    program = """
+import sys, trio, kernel
+assert "psycopg" not in sys.modules
+sys.modules["psycopg"] = None
+try:
+    trio.run(kernel.stores.open_store, "postgresql://")
+except kernel.MissingExtra as error:
+    print(error)
+"""
+    assert "'postgres' extra" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+@pytest.mark.parametrize("analysed", [False, True])
+async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, analysed):
+    small = await commit(
+        store, creation("s", [row(1, "t1", opens=True, alias="m")], {"v": b"1"}, open_from=1)
+    )
+    if analysed:
+        query(url, "VACUUM ANALYZE")
+    request = """{"name": "s", "names": ["s"], "node": 1, "after": 1500, "before": 1500, "until": 3000,
+        "budget": 1, "count": 1, "turn": "t2900", "id": "t2900", "ids": ["v"], "active_at": 9, "owner": "o",
+        "uid": "-", "seq": 0, "appends": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}]}"""
+    statements = [s for s in vars(postgres_sql).values() if isinstance(s, postgres_sql.Statement)]
+    statements = [s for s in statements if s.name not in ("renew", "post", "announce")]
+
+    def work_of(statement):
+        argument = request if statement.alone else f"[{request}]"
+        explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE {statement.name}('{argument}')"
+        plan = connection.execute(explain).fetchone()[0][0]["Plan"]
+
+        def rows(node):
+            own = (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
+            return own + sum(map(rows, node.get("Plans", ())))
+
+        return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] + rows(plan)
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(postgres_sql.SETTINGS)
+        for statement in statements:
+            connection.execute(f"PREPARE {statement.name}(json) AS {statement.sql}")
+            work_of(statement)
+        rows = [row(seq, f"t{seq}", opens=True, alias=f"m{seq}") for seq in range(2, 3000)]
+        others = [creation(f"{n:0200}", owner="o", open_from=1 if n % 2 else None) for n in range(3000)]
+        await store.renew()
+        await commit(store, following(small, rows, {f"v{n}": b"" for n in range(3000)}), *others)
+        assert len(await store.read("s", 0, END, ALL)) == 2999
+        assert {s.name: work for s in statements if (work := work_of(s)) > 60} == {}
+
+
+async def test_an_export_moves_from_sqlite_to_postgres_whole(url, tmp_path):
+    @kernel.tool
+    async def report() -> str:
+        return "é\0" * 5000
+
+    async def agent(turn):
+        await turn.call(report, {})
+        await turn.say(f"{await turn.confirm('Go?') if turn.input == 'gated' else turn.input}")
+
+    async def exported(store):
+        command = [sys.executable, "-m", "kernel", "sessions", "export", "--store", store]
+        return (await trio.run_process(command, capture_stdout=True)).stdout
+
+    path = str(tmp_path / "old.db")
+    async with kernel.open_kernel(agent, store=path) as k:
+        done, waiting = (
+            await k.session("done", metadata={"a": 1}, principal="ann"),
+            await k.session("waiting"),
+        )
+        image = kernel.Image(data=b"\x89PNG\r\n\x1a\n" + bytes(range(256)), media_type="image/png")
+        record = await done.wait(await done.send("plain", key="k", images=[image]))
+        before = await done.info(), await whole_log(done)
+        await waiting.send("gated")
+        ask = await first(waiting, kernel.AskOpened)
+    export = await exported(path)
+    await trio.run_process(
+        [sys.executable, "-m", "kernel", "sessions", "import", "-", "--store", url], stdin=export
+    )
+
+    def events(lines):
+        return [line for line in lines.splitlines() if not line.startswith(b'{"format"')]
+
+    assert events(await exported(url)) == events(export) != []
+    async with kernel.open_kernel(agent, store=url) as k:
+        done, waiting = await k.session("done"), await k.session("waiting")
+        assert (await done.info(), await whole_log(done)) == before
+        assert await done.send("plain", key="k") == record.id
+        assert (await done.result(record.calls[0].id), await done.images(record.id)) == (
+            "é\0" * 5000,
+            [image],
+        )
+        await waiting.answer(ask.ask_id, True)
+        assert (await waiting.wait(ask.turn_id)).text == "True"
