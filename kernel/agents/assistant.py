@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from ..core.errors import InvalidInput, LimitExceeded
 from ..core.values import Json, check_count
-from ..models.base import Model, ModelError, Request
+from ..models.base import Model, ModelError, Reply, Request
 from ..runtime.tools import Tool
 from ..runtime.turn import Turn
 from . import toolbox
 from .history import HistoryRule, RecentTurns, Window, chosen_window
-from .replies import get_reply
+from .replies import TurnStream, get_reply
 from .toolbox import Toolbox, ToolSource
 from .transcript import REPLY_KEY, Transcript
 
@@ -62,13 +62,15 @@ class Assistant:
         transcript = Transcript(turn.id, self._budget)
         transcript.user(turn.input, turn.images)
         steering: list[str] = []
-        gap = ""
+        gap, cut_off = "", False
         for steps_left in reversed(range(self._max_steps)):
             reply = await self._step(turn, earlier, transcript, tools, gap, len(steering))
             if text := reply.get("text"):
                 gap = "" if text[-1].isspace() else "\n\n"
-            if "cut_off" in reply and "calls" not in reply:
+            # A model that was cut off while it wrote its calls gets one chance to make them shorter.
+            if "cut_off" in reply and (cut_off or "calls" not in reply):
                 raise ModelError(f"the reply was cut off: {reply['cut_off']}")
+            cut_off = "cut_off" in reply
             outcomes = await tools.run(turn, reply)
             # With no step left to answer it, steering stays unread and becomes the next turn.
             steering = await turn.inbox() if steps_left else []
@@ -98,10 +100,7 @@ class Assistant:
         async def ask_model() -> Json:
             nonlocal replayed
             replayed = False
-            if self._rule is None:
-                earlier.fit(self._budget - transcript.size)
-            request = Request(self._system, earlier.messages + transcript.messages, tools.specs)
-            reply, stream = await get_reply(turn, self._model, request, gap, self._retries)
+            reply, stream = await self._ask(turn, earlier, transcript, tools, gap)
             fields = {
                 "text": "".join(stream.text),
                 "reasoning": "".join(stream.reasoning),
@@ -109,7 +108,7 @@ class Assistant:
                 "calls": [tools.checked(call, reply.cut_off) for call in reply.calls],
                 "steering": steering,
                 "cut_off": reply.cut_off,
-                "native": reply.native,
+                "native": reply.calls and reply.native,
             }
             return {name: value for name, value in fields.items() if value}
 
@@ -118,3 +117,20 @@ class Assistant:
             await turn.think(reply.get("reasoning", ""))
             await turn.say(gap + reply["text"] if "text" in reply else "")
         return reply
+
+    async def _ask(
+        self, turn: Turn, earlier: Window, transcript: Transcript, tools: Toolbox, gap: str
+    ) -> tuple[Reply, TurnStream]:
+        if self._rule is None:
+            earlier.fit(self._budget - transcript.size)
+        if transcript.too_long:
+            self._recent.forget(turn)
+        while True:
+            request = Request(self._system, earlier.messages + transcript.messages, tools.specs)
+            try:
+                return await get_reply(turn, self._model, request, gap, self._retries)
+            except ModelError as error:
+                if not (error.too_long and earlier.messages and self._rule is None):
+                    raise
+            # The model holds less than the budget. Failing here would fail every later turn too.
+            earlier.fit(earlier.size // 2)

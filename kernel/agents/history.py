@@ -95,6 +95,11 @@ class RecentTurns:
             self._take(next(iter(self._kept)))
         return window
 
+    def forget(self, turn: Turn) -> None:
+        """This turn has crowded out more of its window than the next one need lose."""
+        if turn.slice is None:
+            self._take(turn.session_id)
+
     def _take(self, session_id: str) -> _Kept | None:
         if kept := self._kept.pop(session_id, None):
             self._weight -= kept.weight
@@ -113,7 +118,8 @@ class RecentTurns:
             limit = min(2 * limit, PAGE_TURNS)
             page = await turn.history(before=page[0].id, limit=limit)
         # History is in order of acceptance, and the conversation in order of running.
-        found = sorted(reversed(found), key=itemgetter(0))
+        found.reverse()
+        found.sort(key=itemgetter(0))
         return Window(entry[2] for entry in found), found[-1][1] if found else -math.inf
 
 

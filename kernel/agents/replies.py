@@ -1,7 +1,6 @@
 """Getting one reply from a model. This is the only place where a request is retried."""
 
 import random
-from itertools import count
 
 from ..models.base import Model, ModelError, Reply, Request
 from ..runtime import tracing
@@ -50,14 +49,15 @@ async def get_reply(
 ) -> tuple[Reply, TurnStream]:
     attributes = {"gen_ai.operation.name": "chat"}
     name = attributes["gen_ai.request.model"] = str(getattr(model, "name", type(model).__name__))
-    failures = count()
+    failed = 0
     while True:
         stream = TurnStream(turn, gap, await turn.report_usage())
         try:
             with tracing.span(f"chat {name}", attributes):
                 return await model.reply(request, stream), stream
         except ModelError as error:
-            failed = next(failures)
+            if error.too_long:
+                await stream.take_back()
             if not error.retryable or failed >= retries:
                 raise
             if (error.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS:
@@ -65,6 +65,7 @@ async def get_reply(
             reason, delay = clip(str(error), REASON_CHARACTERS), error.retry_after
         await stream.take_back()
         await turn.retry(reason, _backoff(failed) if delay is None else delay)
+        failed += 1
 
 
 def _backoff(failed: int) -> float:

@@ -6,9 +6,11 @@ from typing import Annotated, Protocol
 import orjson
 import trio
 
+from ..core import values
 from ..core.errors import (
     AskDeclined,
     AskExpired,
+    CallerError,
     InvalidInput,
     LimitExceeded,
     OutcomeUnknown,
@@ -24,7 +26,8 @@ from ..runtime.turn import Turn
 from .transcript import Outcome, call_key, clip, legal_name
 
 SHOWN_CHARACTERS = 500
-_STATUSES = {ToolDenied: "denied", OutcomeUnknown: "interrupted"}
+ARGUMENT_BYTES = 2**20
+_STATUSES: dict[type[Exception], str] = {ToolDenied: "denied", OutcomeUnknown: "interrupted"}
 _ANSWER = {
     "type": "object",
     "properties": {"answer": {"type": "string"}},
@@ -63,11 +66,14 @@ class Toolbox:
         if cut_off:
             return [name, "{}", f"it did not run, because your reply was cut off: {cut_off}"]
         try:
-            if isinstance(orjson.loads(arguments), dict):
+            if isinstance(args := orjson.loads(arguments), dict):
+                values.encode(args, "the arguments", ARGUMENT_BYTES)
                 return [name, arguments]
             problem = "are not a JSON object"
         except orjson.JSONDecodeError as error:
             problem = f"are not valid JSON ({error})"
+        except CallerError as error:
+            return [name, "{}", str(error)]
         return [name, "{}", f"the arguments {problem}: {clip(arguments, SHOWN_CHARACTERS)!r}"]
 
     async def run(self, turn: Turn, reply: Json) -> list[Outcome]:

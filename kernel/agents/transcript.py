@@ -30,6 +30,7 @@ IMAGE_CHARACTERS = 6000
 IMAGE_BYTES_PER_CHARACTER = 100
 
 LEFT_OUT = "[This result is left out to save space.]"
+IMAGES_LEFT_OUT = "[The images that came with this message are left out.]"
 UNKNOWN = (
     "This call was cut off while it ran, so its outcome is unknown: it may or may not have taken effect. "
     "Check before you repeat it."
@@ -113,9 +114,11 @@ class Transcript:
         for id, (status, result) in zip(ids, outcomes, strict=True):
             text = UNKNOWN if status == "interrupted" else clip(_result_text(status, result), most)
             self._add(ToolResult(id, text, status != "completed"))
-        while self.too_long and self._shrunk < newest:
-            self._leave_out(self._shrunk)
-            self._shrunk += 1
+        if self.too_long:
+            # More than it must, so that the next few requests keep one prefix.
+            while self.size > self._budget // 2 and self._shrunk < newest:
+                self._leave_out(self._shrunk)
+                self._shrunk += 1
 
     def _leave_out(self, index: int) -> None:
         old = self.messages[index]
@@ -155,27 +158,28 @@ def _result_text(status: str, result: Json) -> str:
 def transcript_of(record: TurnRecord, budget: int) -> Transcript:
     """An ended turn, whichever agent ran it and wherever it was cut off. It ends with the assistant."""
     transcript = Transcript(record.id, budget)
-    transcript.user(record.input, record.images)
     replies = [value for key, value in record.steps.items() if _is_reply(key, value)]
-    others = list(record.calls)
+    if record.images and not replies and record.status != "completed":
+        # No model has accepted these images, and one that it refuses would fail every later turn.
+        transcript.user("\n\n".join([record.input, IMAGES_LEFT_OUT]).lstrip())
+    else:
+        transcript.user(record.input, record.images)
+    keyed = {call.key: call for call in record.calls if call.key}
     read = said = 0
     for reply in replies:
         for text in record.steering[read : (read := read + reply.get("steering", 0))]:
             transcript.user(text)
-        outcomes: list[Outcome] = []
-        for name, arguments, *_ in reply.get("calls", ()):
-            args = orjson.loads(arguments)
-            call = next((c for c in others if not c.slice and c.name == name and c.args == args), None)
-            if call:
-                others.remove(call)
-            outcomes.append((call.status, call.result) if call else ("skipped", None))
-        transcript.reply(reply, outcomes)
+        made = [keyed.pop(call_key(reply, index), None) for index in range(len(reply.get("calls", ())))]
+        transcript.reply(reply, [(call.status, call.result) if call else ("skipped", None) for call in made])
         # A turn that ended while it was replaying has not said all of its replies again.
         found = record.text.find(text := reply.get("text", ""), said)
         said = found + len(text) if found >= 0 else len(record.text)
     for text in record.steering[read:]:
         transcript.user(text)
-    for call in others:
+    for call in record.calls:
+        if call.key and call.key not in keyed:
+            continue
+        # The model did not make this call. It must still learn of every unknown outcome, at any depth.
         if call.status == "interrupted" or not (replies or call.slice):
             transcript.reply(_as_reply(call), [(call.status, call.result)])
     rest = record.text[said:].strip()
@@ -199,7 +203,7 @@ def _ending(record: TurnRecord, text: str) -> str:
 
 def _outline(record: TurnRecord, budget: int) -> Transcript:
     """A turn that is too long even without its results, cut down so that it is not forgotten whole."""
-    notes = [f"[{len(record.images)} images are left out.]"] if record.images else []
+    notes = [IMAGES_LEFT_OUT] if record.images else []
     transcript = Transcript(record.id, budget)
     transcript.user(clip("\n\n".join([record.input, *record.steering, *notes]), budget // 4))
     if record.calls:

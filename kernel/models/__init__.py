@@ -1,5 +1,6 @@
 """Models for `kernel.Assistant`. A provider's SDK is loaded only when its model is made."""
 
+from .anthropic import Anthropic
 from .base import (
     AssistantMessage,
     Message,
@@ -13,13 +14,16 @@ from .base import (
     ToolSpec,
     UserMessage,
 )
+from .openai import OpenAI
 from .scripted import Scripted
 
 __all__ = [
+    "Anthropic",
     "AssistantMessage",
     "Message",
     "Model",
     "ModelError",
+    "OpenAI",
     "Reply",
     "Request",
     "Scripted",

@@ -13,6 +13,8 @@ from ..core.errors import AgentError
 from ..core.records import Image
 from ..core.values import Json
 
+CUT_AT_LIMIT = "it reached the limit on output tokens"
+
 
 @frozen
 class ToolCall:
@@ -69,7 +71,7 @@ class Request:
 class Reply:
     """The rest of a reply whose text has been streamed.
 
-    `cut_off` says why it stopped early. `native` is JSON that the provider needs back, like signed thinking.
+    `cut_off` says why it stopped early. `native` is JSON that the provider needs back with the calls.
     """
 
     calls: Sequence[ToolCall] = ()
@@ -91,9 +93,21 @@ class Model(Protocol):
 
 
 class ModelError(AgentError, code="model_error"):
-    """A request failed. If `retryable` it is made again, after `retry_after` seconds if that is given."""
+    """A request failed.
 
-    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+    If `retryable` it is made again, after `retry_after` seconds if that is given. If it was `too_long` for
+    the model, it is made again with fewer earlier turns.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        too_long: bool = False,
+    ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
+        self.too_long = too_long
