@@ -50,3 +50,5 @@ class Limits:
             value = getattr(self, limit.name)
             if not isinstance(value, int | float) or not 0 <= value < float("inf"):
                 raise InvalidInput(f"limit {limit.name} must be a finite number, 0 or more, not {value!r}")
+        if not self.open_requests or not self.requests_per_second:
+            raise InvalidInput("the limits open_requests and requests_per_second must be more than 0")

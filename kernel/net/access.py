@@ -112,8 +112,8 @@ class Access:
     async def _may(self, action: Action, name: str, owner: str | None) -> bool:
         if self._allows is None:
             return owner == self.principal
-        allowed = self._allows(action, name, owner)
-        return allowed if isinstance(allowed, bool) else await _settled(allowed) is True
+        allowed: object = self._allows(action, name, owner)
+        return allowed is True or await _settled(allowed) is True
 
     async def _load(self, name: str, create: bool, metadata: Json) -> LocalSession:
         session = await self._kernel.session(name, create=create, metadata=metadata, principal=self.principal)

@@ -1,9 +1,10 @@
 """Compression, which trio-websocket leaves to the wsproto connection that it is given."""
 
 import dataclasses
+import zlib
 
 from wsproto import ConnectionType, WSConnection
-from wsproto.events import AcceptConnection, Event, Request
+from wsproto.events import AcceptConnection, Event, Request, TextMessage
 from wsproto.extensions import PerMessageDeflate
 from wsproto.frame_protocol import CloseReason, FrameDecoder, FrameProtocol, Opcode, RsvBits
 
@@ -32,7 +33,12 @@ class _Deflate(PerMessageDeflate):
         self, proto: Codec, opcode: Opcode, rsv: RsvBits, data: bytes, fin: bool
     ) -> tuple[RsvBits, bytes]:
         # Requests are short, or are images, so our client sends them as they are.
-        return (rsv, data) if proto.client else super().frame_outbound(proto, opcode, rsv, data, fin)
+        if proto.client:
+            return rsv, data
+        if self._compressor is None:
+            # zlib's default table would be most of an idle connection's memory, and gains little here.
+            self._compressor = zlib.compressobj(wbits=-self.server_max_window_bits, memLevel=4)
+        return super().frame_outbound(proto, opcode, rsv, data, fin)
 
     def accept(self, offer: str) -> bool | str | None:
         try:
@@ -46,8 +52,15 @@ class Deflating(WSConnection):
 
     def __init__(self, *, client: bool) -> None:
         super().__init__(ConnectionType.CLIENT if client else ConnectionType.SERVER)
+        self._deflate = _Deflate()
 
     def send(self, event: Event) -> bytes:
         if type(event) is Request or type(event) is AcceptConnection:
-            event = dataclasses.replace(event, extensions=[_Deflate()])
+            event = dataclasses.replace(event, extensions=[self._deflate])
         return super().send(event)
+
+    def frame(self, text: bytes) -> bytes:
+        """A text message. One that needs neither mask nor compression is only a length and the text."""
+        if self.client or self._deflate.enabled() or (size := len(text)) > 0xFFFF:
+            return super().send(TextMessage(text.decode()))
+        return b"\x81%c%b" % (size, text) if size < 126 else b"\x81\x7e%b%b" % (size.to_bytes(2), text)

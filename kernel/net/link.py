@@ -3,15 +3,16 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
+import h11
 import trio
 from trio_websocket import ConnectionClosed, WebSocketConnection
 from wsproto.connection import ConnectionState
-from wsproto.events import CloseConnection, Ping, Pong, TextMessage
+from wsproto.events import CloseConnection, Event, Ping, Pong
 from wsproto.utilities import ProtocolError
 
 from ..runtime.nurseries import plain_errors
 from .deflate import Deflating
-from .outbox import Outbox
+from .outbox import Flusher, Outbox
 
 # How long a closing connection gets to write what it has, and to hear the peer's reply.
 CLOSE_SECONDS = 0.5
@@ -31,14 +32,16 @@ class Link(WebSocketConnection):
         message_bytes: int,
         outbox_bytes: int,
         unread: bytes = b"",
+        flusher: Flusher | None = None,
         host: str | None = None,
         path: str | None = None,
         headers: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
-        self.outbox = Outbox(stream, outbox_bytes, unread)
+        self.outbox = Outbox(stream, outbox_bytes, unread, flusher)
+        self._framing = Deflating(client=host is not None)
         super().__init__(
             self.outbox,
-            Deflating(client=host is not None),
+            self._framing,
             host=host,
             path=path,
             client_extra_headers=list(headers),
@@ -57,17 +60,15 @@ class Link(WebSocketConnection):
                 with plain_errors(), self._talking, contextlib.suppress(ConnectionClosed):
                     await self._talk(talk, subprotocol)
                 self._whole.relative_deadline = CLOSE_SECONDS
-                if self._wsproto.state is ConnectionState.OPEN:
-                    # After a frame that it cannot parse, trio-websocket notes why but tells the peer nothing.
-                    why = self.closed
-                    self._put(CloseConnection(why.code, why.reason) if why else self._farewell)
+                self._put(self._farewell)
                 self.outbox.finish()
             if self._wsproto.state is ConnectionState.LOCAL_CLOSING:
                 await linger(self._transport)
 
     def send(self, text: bytes) -> None:
         """Queue a text message, given as UTF-8. Once the link is closing, it goes nowhere."""
-        self._put(TextMessage(text.decode()))
+        if self._wsproto.state is ConnectionState.OPEN:
+            self.outbox.put(self._framing.frame(text))
 
     def probe(self) -> None:
         self._put(Ping())
@@ -84,9 +85,18 @@ class Link(WebSocketConnection):
     def abort(self) -> None:
         self._whole.cancel()
 
-    def _put(self, event: TextMessage | Ping | Pong | CloseConnection) -> None:
+    def _put(self, event: Ping | Pong | CloseConnection) -> None:
         if self._wsproto.state is ConnectionState.OPEN:
             self.outbox.put(self._wsproto.send(event))
+
+    async def _send(self, event: Event) -> None:
+        # With no lock to wait for, so that a frame is never encoded and then lost to a cancellation.
+        await self.outbox.send_all(self._wsproto.send(event))
+
+    async def _handle_close_connection_event(self, event: CloseConnection) -> None:
+        # While still open, this event means a frame that cannot be parsed. The base class would not say so.
+        self._put(event)
+        await super()._handle_close_connection_event(event)
 
     async def _talk(self, talk: Callable[[], Awaitable[None]], subprotocol: str | None) -> None:
         with plain_errors():
@@ -99,7 +109,8 @@ class Link(WebSocketConnection):
                 nursery.cancel_scope.cancel()
 
     async def _read(self) -> None:
-        with contextlib.suppress(ProtocolError, UnicodeError):
+        # Each of these is how some malformed handshake, or a frame after the close, comes out.
+        with contextlib.suppress(ProtocolError, h11.ProtocolError, ValueError):
             await self._reader_task()
         if not self._open_handshake.is_set():
             self._talking.cancel()

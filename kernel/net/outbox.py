@@ -1,16 +1,41 @@
 """A stream whose writes gather in a buffer, which one task drains."""
 
+import os
+
 import trio
 
 # A long write goes in slices, so that a slow reader can be told from one that has stopped.
 SLICE_BYTES = 64 * 1024
 
 
+class Flusher:
+    """Writes for all of a server's sockets that have room, so that each need not wake its own task."""
+
+    def __init__(self) -> None:
+        self._due: list[Outbox] = []
+        self._idle = trio.lowlevel.ParkingLot()
+
+    def add(self, outbox: "Outbox") -> None:
+        if not self._due:
+            self._idle.unpark()
+        self._due.append(outbox)
+
+    async def run(self) -> None:
+        while True:
+            for outbox in self._due:
+                outbox.flush()
+            self._due.clear()
+            await self._idle.park()
+
+
 class Outbox(trio.abc.Stream):
     """`put` never blocks and cannot be cut short, so no cancellation leaves half a frame on the wire."""
 
-    def __init__(self, stream: trio.abc.Stream, capacity: int, unread: bytes) -> None:
+    def __init__(
+        self, stream: trio.abc.Stream, capacity: int, unread: bytes, flusher: Flusher | None
+    ) -> None:
         self._stream = stream
+        self._flusher = flusher if type(stream) is trio.SocketStream else None
         self._capacity = capacity
         self._unread = unread
         self._pieces: list[bytes] = []
@@ -25,10 +50,39 @@ class Outbox(trio.abc.Stream):
 
     def put(self, data: bytes) -> None:
         if self._writing:
-            if not self._pieces:
-                self._writer.unpark()
+            if not self._pieces and not self.busy:
+                if self._flusher is not None:
+                    self._flusher.add(self)
+                else:
+                    self._writer.unpark()
             self._pieces.append(data)
             self._size += len(data)
+
+    def flush(self) -> None:
+        """Write what the socket takes without waiting, and leave the rest, or any error, to `drain`."""
+        if self._pieces and not self.busy:
+            assert isinstance(self._stream, trio.SocketStream)
+            data = self._take()
+            try:
+                sent = os.write(self._stream.socket.fileno(), data)
+            except OSError:
+                sent = 0
+            else:
+                self.writes += 1
+            if sent < len(data):
+                self._pieces.append(data[sent:])
+                self._writer.unpark()
+            self._release(sent)
+
+    def _take(self) -> bytes:
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        return data
+
+    def _release(self, size: int) -> None:
+        self._size -= size
+        if self._senders:
+            self._senders.unpark_all()
 
     async def room(self) -> None:
         """Wait until the buffer is within its capacity. Not a checkpoint if it already is."""
@@ -54,23 +108,18 @@ class Outbox(trio.abc.Stream):
                 if not self._pieces:
                     await self._writer.park()
                     continue
-                data = b"".join(self._pieces)
-                self._pieces.clear()
-                self.busy = True
+                data, self.busy = self._take(), True
                 for start in range(0, len(data), SLICE_BYTES):
                     await self._stream.send_all(data[start : start + SLICE_BYTES])
                     self.writes += 1
                 self.busy = False
-                self._size -= len(data)
-                if self._senders:
-                    self._senders.unpark_all()
+                self._release(len(data))
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass  # The reader meets the same end, after whatever the peer sent first.
         finally:
             self._writing = False
             self._pieces.clear()
-            self._size = 0
-            self._senders.unpark_all()
+            self._release(self._size)
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         # Only control frames come this way. A pong must not hold up reading, so it waits only in a flood.

@@ -6,7 +6,6 @@ import traceback
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 from urllib.parse import quote
 
 import trio
@@ -21,9 +20,12 @@ from .connection import PARTING_SECONDS, TICK_SECONDS, Connection, Protocol, log
 from .errors import CannotListen
 from .link import CLOSE_SECONDS, TOKEN_REFUSED, Link
 from .methods import NATIVE
+from .outbox import Flusher
 from .wire import check_token
 
 LOOPBACK = "127.0.0.1"
+# Past this many sockets that have yet to show a token, the oldest is dropped, so that they lock nobody out.
+STRANGERS = 4096
 
 
 async def listen(host: str = LOOPBACK, port: int = 0) -> list[trio.SocketListener]:
@@ -66,9 +68,9 @@ class Server:
         self._protocols = {NATIVE.path: NATIVE, protocol.path: protocol}
         self._tls = tls
         self._origins = {origin.lower().rstrip("/") for origin in origins}
-        self._streams = 0
+        self._flusher = Flusher()
         self._connections: dict[Connection, None] = {}
-        self._greeting: set[trio.CancelScope] = set()
+        self._greeting: dict[trio.CancelScope, None] = {}
         self._stopping = False
 
     @property
@@ -86,20 +88,18 @@ class Server:
         return self._kernel.healthy and not self._stopping
 
     async def _run(
-        self,
-        listeners: Sequence[trio.abc.Listener[Any]],
-        stop: trio.Event,
-        task_status: trio.TaskStatus[None],
+        self, listeners: Sequence[trio.SocketListener], started: trio.Event, stop: trio.Event
     ) -> None:
         # Shielded, so that cancelling the server's block still says goodbye.
         with trio.CancelScope(shield=True) as scope:
             async with trio.open_nursery() as self._nursery:
                 async with trio.open_nursery() as chores:
                     chores.start_soon(self._keep_time)
+                    chores.start_soon(self._flusher.run)
                     if listeners:
                         accept = partial(trio.serve_listeners, handler_nursery=self._nursery)
                         chores.start_soon(accept, self._serve, list(listeners))
-                    task_status.started()
+                    started.set()
                     await stop.wait()
                     chores.cancel_scope.cancel()
                 self._stopping = True
@@ -118,21 +118,22 @@ class Server:
     async def _serve(self, stream: trio.abc.Stream) -> None:
         if self._tls:
             stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
-        self._streams += 1
+        if len(self._greeting) >= STRANGERS:
+            del self._greeting[oldest := next(iter(self._greeting))]
+            oldest.cancel()
         greeting = trio.move_on_after(self._kernel.limits.handshake_seconds)
-        self._greeting.add(greeting)
+        self._greeting[greeting] = None
         try:
             admitted = None
             with greeting, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
                 admitted = await self._greet(stream)
-            self._greeting.remove(greeting)
+            self._greeting.pop(greeting, None)
             if admitted:
                 await self._converse(stream, *admitted)
         except Exception:
             log.exception("a connection failed")
         finally:
-            self._streams -= 1
-            self._greeting.discard(greeting)
+            self._greeting.pop(greeting, None)
             await trio.aclose_forcefully(stream)
 
     async def _greet(self, stream: trio.abc.Stream) -> tuple[http.Request, Principal | None] | None:
@@ -151,17 +152,19 @@ class Server:
         request.check_origin(self._origins, self._host, self._tls is not None)
         if request.path not in self._protocols:
             raise http.Refusal(404, f"WebSockets are served at {' and '.join(self._protocols)}")
-        if self._streams > (limit := self._kernel.limits.connections):
-            raise http.Refusal(503, f"the server has too many connections: the limit is {limit:,}")
         token = request.token
         try:
             principal = await identify(token, self.token, self._authorize)
         except Exception as error:
             trace = "".join(traceback.format_exception(error))
-            log.error("the authorize hook failed\n%s", trace.replace(token or "", "[token]"))
+            for written in (str(token), repr(token)[1:-1]):
+                trace = trace.replace(written, "[token]")
+            log.error("the authorize hook failed\n%s", trace)
             raise http.Refusal(500, "the server could not check the token") from None
         if not self._healthy:
             raise http.Refusal(503, "the server is stopping")
+        if len(self._connections) >= (limit := self._kernel.limits.connections):
+            raise http.Refusal(503, f"the server has too many connections: the limit is {limit:,}")
         # A page cannot see an HTTP status, so it is told by a close code.
         if principal is None and http.SUBPROTOCOL not in request.subprotocols:
             raise http.Refusal(401, "the token was refused" if token else "a token is required")
@@ -170,7 +173,11 @@ class Server:
     async def _converse(self, stream: trio.abc.Stream, request: http.Request, who: Principal | None) -> None:
         limits = self._kernel.limits
         link = Link(
-            stream, message_bytes=limits.message_bytes, outbox_bytes=limits.outbox_bytes, unread=request.raw
+            stream,
+            message_bytes=limits.message_bytes,
+            outbox_bytes=limits.outbox_bytes,
+            unread=request.raw,
+            flusher=self._flusher,
         )
         subprotocol = http.SUBPROTOCOL if http.SUBPROTOCOL in request.subprotocols else None
         if who is None:
@@ -219,11 +226,13 @@ async def serve(
         host = listeners[0].socket.getsockname()[0]
     if listeners:
         port = listeners[0].socket.getsockname()[1]
-    server, stop = Server(kernel, host, port, token, authorize, protocol, tls, origins), trio.Event()
+    server = Server(kernel, host, port, token, authorize, protocol, tls, origins)
+    started, stop = trio.Event(), trio.Event()
     with plain_errors():
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(server._run, listeners, started, stop)
             try:
-                await nursery.start(server._run, listeners, stop)
+                await started.wait()
                 yield server
             finally:
                 stop.set()

@@ -95,7 +95,13 @@ class RemoteSubscription(Subscription):
             self._error, self._feed = error_from(message["error"]), None
             channel.forget(id)
         else:
-            if events := [event_from_json(data) for data in message["events"]]:
+            try:
+                events = [event_from_json(data) for data in message["events"]]
+            except InvalidInput as error:
+                # Reconnecting would only bring the same event again.
+                self._error = InvalidInput(f"the server may be newer than this client: {error}")
+                return self._pause()
+            if events:
                 self._received += events
                 self._received_bytes += channel.last_size
                 self._cursor = events[-1].seq

@@ -93,6 +93,8 @@ class Supervisor:
 
     def probe(self) -> None:
         self._poked.set()
+        if self.state == "blocked":
+            self._enter("connecting")  # At once, so that the caller's next call waits and does not raise.
 
     def close(self) -> None:
         if self.state == "connected" and self._channel:
@@ -101,18 +103,18 @@ class Supervisor:
             self._scope.cancel()
         self._enter("closed")
 
-    async def channel(self, deadline: float = math.inf) -> Channel:
+    async def channel(self, deadline: float) -> Channel:
         """The live connection, waiting for one until `deadline`."""
         while True:
             if self.state == "closed":
                 raise KernelClosed("the client has closed")
             if self.state == "blocked":
                 raise NotAuthorized(str(self._problem))
-            if trio.current_time() > deadline:
-                raise Unreachable(f"gave up after {self.patience:g} s: {self._problem}")
-            if self.state == "connected" and self._channel and not self._channel.lost:
+            if self._channel and not self._channel.lost:
                 return self._channel
-            with trio.move_on_at(deadline + GRACE_SECONDS):
+            if trio.current_time() >= deadline:
+                raise Unreachable(f"gave up after {self.patience:g} s: {self._problem}")
+            with trio.move_on_at(deadline):
                 await self._changed.wait()
 
     def deadline(self) -> float:
@@ -122,7 +124,7 @@ class Supervisor:
     async def call(self, method: str, params: Json) -> Json:
         """Every request is safe to repeat, so one that loses its connection is sent again."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        channel, deadline = await self.channel(self.deadline() + GRACE_SECONDS), None
+        channel, deadline = await self.channel(self.deadline()), None
         while True:
             try:
                 return await channel.call(method, params)
