@@ -153,7 +153,8 @@ class LogSubscription(Subscription):
             elif self._behind:
                 await self._find_end()
             else:
-                self._woken = self._woken or trio.Event()
+                if self._woken is None:
+                    self._woken = trio.Event()
                 await self._woken.wait()
         return ()
 
