@@ -64,7 +64,9 @@ class SqliteStore:
     async def open(cls, location: str, *, create: bool = True, write: bool = True) -> Self:
         try:
             path = Path(location).expanduser().resolve()
-            if path.is_dir() or not (path.exists() or (create and write)):
+            if path.is_dir():
+                raise StoreError(f"cannot open the store {path}: it is a directory")
+            if not (path.exists() or (create and write)):
                 raise StoreError(f"cannot open the store {path}: there is no such file")
             store = await trio.to_thread.run_sync(partial(cls, path, create=create, write=write))
         except (OSError, ValueError, sqlite3.Error) as error:

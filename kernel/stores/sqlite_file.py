@@ -88,7 +88,9 @@ def claim(path: Path, *, create: bool) -> int:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StoreError(f"{path} is locked: another kernel is using it") from None
+            raise StoreError(
+                f"{path} is locked: another kernel is using it. Stop that one, or go through it by its URL"
+            ) from None
         if is_blank(path):
             path.chmod(0o600)
             with closing(connect(path, write=True)) as db:

@@ -1,0 +1,105 @@
+"""Schemas from signatures, and the arguments that they let through."""
+
+import dataclasses
+import datetime
+import enum
+import uuid
+from pathlib import Path
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+import attrs
+import pytest
+
+import kernel
+
+
+class Speed(enum.Enum):
+    SLOW = "slow"
+    FAST = "fast"
+
+
+@dataclasses.dataclass
+class Item:
+    name: str
+    tags: list[str] = dataclasses.field(default_factory=list)
+
+
+class Options(TypedDict):
+    deep: bool
+    note: NotRequired[str]
+
+
+@attrs.define
+class Tree:
+    children: "list[Tree]"
+
+
+def taking(kind):
+    def function(value):
+        return value
+
+    function.__annotations__ = {"value": kind}
+    return kernel.tool(function)
+
+
+def test_name_description_and_schema_come_from_the_function():
+    @kernel.tool(confirm=True)
+    async def ship(order: Annotated[str, "Its number"], speed: Literal["slow", "fast"] = "slow"):
+        """Ship an order."""
+
+    assert (ship.name, ship.description, ship.confirm) == ("ship", "Ship an order.", True)
+    assert ship.schema == {
+        "type": "object",
+        "properties": {
+            "order": {"type": "string", "description": "Its number"},
+            "speed": {"type": "string", "enum": ["slow", "fast"], "default": "slow"},
+        },
+        "required": ["order"],
+        "additionalProperties": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "built", "bad"),
+    [
+        (int, 3, 3, True),
+        (int, 3.0, 3, 3.5),
+        (float, 3, 3.0, "3"),
+        (bool, False, False, "no"),
+        (str | None, None, None, 5),
+        (int | str, "5", "5", 5.5),
+        (str | list[str], ["a"], ["a"], [1]),
+        (Speed, "fast", Speed.FAST, "warp"),
+        (list[Item], [{"name": "a"}], [Item("a")], [{"name": 1}]),
+        (Item | None, {"name": "a"}, Item("a"), {}),
+        (Options, {"deep": True}, {"deep": True}, {"note": "x"}),
+        (dict[str, int], {"a": 1}, {"a": 1}, {"a": "1"}),
+        (dict, {"a": [1]}, {"a": [1]}, []),
+        (tuple[int, str], [1, "a"], (1, "a"), [1]),
+        (set[int], [1, 1], {1}, ["a"]),
+        (Annotated[int, "A count"], 1, 1, "1"),
+        (Path, "a/b", Path("a/b"), 1),
+        (datetime.date, "2030-01-02", datetime.date(2030, 1, 2), "soon"),
+        (uuid.UUID, str(uuid.UUID(int=1)), uuid.UUID(int=1), "1"),
+    ],
+    ids=str,
+)
+def test_arguments_are_built_and_never_coerced(kind, good, built, bad):
+    tool = taking(kind)
+    value = tool.bind({"value": good})()
+    assert (value, type(value)) == (built, type(built))
+    with pytest.raises(kernel.InvalidInput, match="value"):
+        tool.bind({"value": bad})
+
+
+@pytest.mark.parametrize("kind", [bytes, Tree, dict[int, str], "Missing"], ids=str)
+def test_a_type_with_no_schema_is_refused_when_the_tool_is_made(kind):
+    with pytest.raises(kernel.InvalidInput, match="tool function"):
+        taking(kind)
+
+
+def test_a_schema_never_fetches_a_reference(tmp_path):
+    (tmp_path / "schema.json").write_text("{}")
+    tool = kernel.Tool(print, schema={"$ref": (tmp_path / "schema.json").as_uri()})
+    with pytest.raises(kernel.InvalidInput, match="not a usable JSON Schema"):
+        tool.bind({})
