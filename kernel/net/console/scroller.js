@@ -1,0 +1,58 @@
+// Follows the end of the transcript, but only while the reader is there.
+
+const SLACK_PX = 4;
+
+export class Scroller {
+  #box; #jump;
+  #following = true;
+  #top = 0;
+
+  constructor(box, content, jump) {
+    [this.#box, this.#jump] = [box, jump];
+    box.addEventListener("scroll", () => this.#look(), { passive: true });
+    // Opening something to read it must not carry it out of sight.
+    box.addEventListener("click", ({ target }) => {
+      if (!target.closest("summary, .link")) return;
+      this.#following = false;
+      requestAnimationFrame(() => this.#look());
+    });
+    jump.onclick = () => {
+      this.toEnd();
+      box.focus();
+    };
+    const observer = new ResizeObserver(() => {
+      this.#look();
+      if (this.#following) this.toEnd();
+    });
+    observer.observe(box);
+    observer.observe(content);
+  }
+
+  toEnd() {
+    this.#box.scrollTop = this.#box.scrollHeight;
+    this.#look();
+  }
+
+  /** Make a change above `anchor` without moving it on the screen. */
+  holding(anchor, change) {
+    const before = anchor.getBoundingClientRect().top;
+    change();
+    this.#box.scrollTop += anchor.getBoundingClientRect().top - before;
+    this.#top = this.#box.scrollTop;
+  }
+
+  /** Call just before and after drawing, so that a page that shrinks is not taken for a reader going up. */
+  around(draw) {
+    this.#look();
+    draw();
+    if (this.#following) this.toEnd();
+  }
+
+  #look() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#box;
+    if (scrollHeight - scrollTop - clientHeight <= SLACK_PX) this.#following = true;
+    else if (scrollTop < this.#top) this.#following = false;
+    this.#top = scrollTop;
+    this.#jump.hidden = this.#following;
+  }
+}
