@@ -176,6 +176,8 @@ class SessionState:
     title: str | None = None
     directory: str | None = None
     cursor: Json = None
+    accepted: int = 0
+    completed: int = 0
     turns: dict[str, TurnState] = Factory(dict)
     current: TurnState | None = None
 
@@ -194,10 +196,10 @@ class SessionState:
             if isinstance(event, e.DirectoryChanged):
                 self.directory = event.directory
             return
-        kind = type(event)
         if isinstance(event, e.TurnAccepted):
             self.turns[event.turn_id] = TurnState.begin(event)
             self.active_at = event.at
+            self.accepted += 1
             if self.title is None:
                 self.title = event.input[:TITLE_CHARACTERS]
             return
@@ -206,9 +208,10 @@ class SessionState:
         # A fold that starts at `open_from` meets the tails of turns that have since ended.
         if turn := self.turns.get(event.turn_id):
             turn.apply(event)
-            if kind is e.TurnStarted:
+            if type(event) is e.TurnStarted:
                 self.current = turn
-            elif kind is e.TurnEnded:
+            elif type(event) is e.TurnEnded:
+                self.completed += event.status == "completed"
                 del self.turns[event.turn_id]
                 if self.current is turn:
                     self.current = None

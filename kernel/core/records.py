@@ -142,6 +142,8 @@ class SessionInfo:
     busy: bool
     title: str | None = None
     metadata: Json = None
+    turns: int = 0
+    completed_turns: int = 0
 
     @property
     def cursor(self) -> str:

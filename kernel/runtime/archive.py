@@ -23,7 +23,7 @@ EVERYTHING = sys.maxsize
 
 
 def summarize(state: SessionState) -> bytes:
-    return orjson.dumps((state.title, state.directory, state.cursor))
+    return orjson.dumps((state.title, state.directory, state.cursor, state.accepted, state.completed))
 
 
 def summary_state(head: Head) -> SessionState:
@@ -43,10 +43,19 @@ def head_at(head: Head, state: SessionState, epoch: int, now: float) -> Head:
 
 
 def describe_session(head: Head) -> SessionInfo:
-    title, busy = summary_state(head).title, head.open_from is not None
+    state, busy = summary_state(head), head.open_from is not None
     metadata = orjson.loads(head.metadata)
     return SessionInfo(
-        head.name, head.owner, head.created_at, head.active_at, head.seq, busy, title, metadata
+        head.name,
+        head.owner,
+        head.created_at,
+        head.active_at,
+        head.seq,
+        busy,
+        state.title,
+        metadata,
+        state.accepted,
+        state.completed,
     )
 
 
@@ -73,10 +82,12 @@ class Archive:
     async def state(self, head: Head) -> SessionState:
         state = summary_state(head)
         if head.open_from is not None:
+            counts = state.accepted, state.completed
             state.seq = head.open_from - 1
             while state.seq < head.seq:
                 for event in await self.page(head.name, state.seq, head.seq):
                     state.apply(event)
+            state.accepted, state.completed = counts  # The summary had already counted these events.
         return state
 
     async def turn(self, name: str, turn_id: str) -> TurnState | None:

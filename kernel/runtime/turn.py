@@ -6,6 +6,7 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
@@ -17,7 +18,7 @@ from ..core import schema as schemas
 from ..core import values
 from ..core.answers import AnswerCheck
 from ..core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded, describe, leaves
-from ..core.records import Image, TurnRecord
+from ..core.records import CallRecord, Image, TurnRecord
 from ..core.values import Json
 from . import asks, calls, processes, tracing
 from .attempt import BACKLOG_CHARACTERS, Attempt
@@ -98,6 +99,11 @@ class Turn:
             attempt.actor.state.cursor if self.slice is None else attempt.turn.slice_cursors.get(self.slice)
         )
         return orjson.loads(orjson.dumps(saved))
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        """A copy of this turn's calls so far, oldest first."""
+        return deepcopy(self._attempt.turn.record.calls)
 
     async def save_cursor(self, value: Json) -> None:
         """Keep a provider's resume cursor with the session."""

@@ -57,6 +57,9 @@ async def test_a_turn_that_keeps_crashing_is_given_up_and_the_queue_moves_on(mac
     stuck, queued = await machine.reboot(echo, 2)
     assert (stuck.status, stuck.attempts, queued.text) == ("interrupted", 3, "next")
     assert "without progress" in stuck.error
+    async with machine.boot(echo) as session:
+        info = await session.info()
+    assert (info.turns, info.completed_turns) == (2, 1)
 
 
 async def progressing(turn):
