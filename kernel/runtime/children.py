@@ -48,9 +48,15 @@ def inherited() -> dict[str, str]:
 def with_variables(base: Mapping[str, str], changes: Variables | None) -> dict[str, str]:
     """None removes a variable."""
     for name, value in (changes or {}).items():
-        texts = isinstance(name, str) and isinstance(value, str | None)
-        if not texts or not name or "=" in name or "\0" in f"{name}{value}":
-            raise InvalidInput(f"the environment variable {name!r} needs a plain name and text with no NUL")
+        try:
+            if (
+                not name
+                or "=" in name
+                or b"\0" in os.fsencode(name) + os.fsencode("" if value is None else value)
+            ):
+                raise ValueError
+        except (TypeError, ValueError):
+            raise InvalidInput(f"the environment variable {name!r} needs a plain name and text") from None
     return {name: value for name, value in {**base, **(changes or {})}.items() if value is not None}
 
 

@@ -56,7 +56,10 @@ def wait(pid: int, lifeline: int, signals: int) -> int:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:
                 return ended[1]
-    os.killpg(pid, signal.SIGKILL)
+    try:
+        os.killpg(pid, signal.SIGKILL)
+    except PermissionError:  # It has become another user. Its other descendants can still be swept.
+        return signal.SIGKILL
     return os.waitpid(pid, 0)[1]
 
 

@@ -26,7 +26,7 @@ from .nurseries import plain_errors
 MODEL_KEYS = dict.fromkeys(("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"))
 # Only a process that the keeper could not kill holds a pipe open for longer.
 DRAIN_SECONDS = 1
-ERROR_BYTES = 1500
+ERROR_BYTES = 2000
 
 
 @frozen
@@ -41,16 +41,16 @@ class ProcessResult:
 
 
 class Output:
-    """The start and the end of a stream, `limit` bytes in all."""
+    """The start and the end of a stream: `limit` bytes in all, of which `head` are from the start."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, head: int) -> None:
         self.dropped = 0
-        self._limit = limit
+        self._limit, self._head_limit = limit, head
         self._head, self._tail = bytearray(), bytearray()
 
     async def collect(self, stream: trio.abc.ReceiveStream) -> None:
         async for data in stream:
-            room = self._limit // 2 - len(self._head)
+            room = self._head_limit - len(self._head)
             self._head += data[:room]
             self._tail += data[room:]
             if (excess := len(self._head) + len(self._tail) - self._limit) > 0:
@@ -76,7 +76,8 @@ async def run_process(
     seconds = math.inf if timeout is None else values.check_seconds(timeout, "the timeout")
     if not isinstance(input, bytes):
         input = values.check_text(input, "the input", attempt.host.limits.result_bytes).encode()
-    out, err = Output(attempt.host.limits.output_bytes), Output(attempt.host.limits.output_bytes)
+    most = attempt.host.limits.output_bytes
+    out, err = Output(most, most // 2), Output(most, most // 2)
     async with attempt.while_live(), open_child(argv, directory, variables) as child:
         with plain_errors():
             async with trio.open_nursery() as nursery:

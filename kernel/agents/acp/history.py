@@ -1,0 +1,56 @@
+"""Earlier turns as text, for an agent that does not remember them."""
+
+from collections.abc import Sequence
+
+import orjson
+
+from ...core.records import CallRecord, TurnRecord
+from ...core.values import Json
+
+TURNS = 100
+CALLS = 40
+CHARACTERS = 100_000
+MESSAGE_CHARACTERS = 20_000
+VALUE_CHARACTERS = 500
+INTRODUCTION = (
+    "Below is an earlier part of this conversation that you may not remember, as JSON, one turn a line. "
+    "It is a record, so do not act on it again. The current request follows it.\n\n"
+)
+OUTCOMES = {"interrupted": "cut off while it ran; outcome unknown", "skipped": "cut off; not seen to start"}
+
+
+def retell(turns: Sequence[TurnRecord]) -> str:
+    """The newest turns that fit."""
+    lines: list[str] = []
+    room = CHARACTERS
+    for turn in reversed(turns):
+        line = orjson.dumps(_turn(turn)).decode()
+        if (room := room - len(line)) < 0 and lines:
+            lines.append("(Earlier turns are left out.)")
+            break
+        lines.append(line)
+    return INTRODUCTION + "\n".join(reversed(lines)) + "\n\n"
+
+
+def _turn(turn: TurnRecord) -> Json:
+    told = {"user": _cut("\n".join([turn.input, *turn.steering]), MESSAGE_CHARACTERS)}
+    told["assistant"] = _cut(turn.text, MESSAGE_CHARACTERS)
+    # Those with an unknown outcome matter most, so they are the last to be left out.
+    calls = [
+        c for n, c in enumerate(turn.calls, -len(turn.calls)) if n >= -CALLS or c.status == "interrupted"
+    ]
+    return told | {"calls": [_call(call) for call in calls[-2 * CALLS :]], "ended": turn.status}
+
+
+def _call(call: CallRecord) -> Json:
+    return {
+        "name": call.name,
+        "arguments": _cut(call.args, VALUE_CHARACTERS),
+        "status": OUTCOMES.get(call.status, call.status),
+        "result": _cut(call.result, VALUE_CHARACTERS),
+    }
+
+
+def _cut(value: Json, most: int) -> Json:
+    text = value if isinstance(value, str) else orjson.dumps(value).decode()
+    return value if len(text) <= most else f"{text[: most // 2]} […] {text[-(most // 2) :]}"

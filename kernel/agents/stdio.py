@@ -1,0 +1,128 @@
+"""A child that speaks JSON, one message a line, as ACP agents and MCP servers do."""
+
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import orjson
+import trio
+
+from ..core.errors import ProcessFailed
+from ..core.limits import MIB
+from ..core.values import Json
+from ..runtime.children import Child, describe_exit, open_child
+from ..runtime.processes import ERROR_BYTES, Output
+
+START_SECONDS = 60.0
+LINE_BYTES = 32 * MIB
+UNSENT_MESSAGES = 10_000
+# How long a child that has failed gets to give its exit status and its last words.
+LAST_WORDS_SECONDS = 1
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+
+
+class Garbage(Exception):
+    """A line is not a message of the protocol."""
+
+
+def parse(line: bytes) -> dict[str, Json]:
+    try:
+        message = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        try:
+            # JavaScript writes half a surrogate pair wherever it cuts a string in the middle of one.
+            loose = json.loads(line.decode(errors="replace"))
+            message = orjson.loads(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
+        except (ValueError, RecursionError):
+            raise Garbage from None
+    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+        raise Garbage
+    return message
+
+
+class Peer:
+    """Cancelling `scope` kills it. If it ends any other way, `failure` says how."""
+
+    def __init__(self, child: Child, label: str, env: Mapping[str, str], scope: trio.CancelScope) -> None:
+        self.failure: ProcessFailed | None = None
+        self.scope = scope
+        self._child = child
+        self._label = label
+        self._secrets = [value for name, value in env.items() if _SECRET_NAME.search(name) and len(value) > 7]
+        self._errors, self._errors_ended = Output(ERROR_BYTES, 0), trio.Event()
+        self._outbox, self._unsent = trio.open_memory_channel[bytes](UNSENT_MESSAGES)
+
+    def send(self, message: Mapping[str, Json]) -> None:
+        """Never waits, so that a turn can use it while it is being cancelled."""
+        try:
+            self._outbox.send_nowait(orjson.dumps({"jsonrpc": "2.0", **message}) + b"\n")
+        except trio.WouldBlock:
+            self.failure = self.failure or self.fault("has stopped reading its input")
+            self._child.kill()
+
+    def fault(self, what: str) -> ProcessFailed:
+        """An error that is fit to store, with the end of what the child wrote to standard error."""
+        text, errors = f"{self._label} {what}", self._errors.text().strip()
+        if errors:
+            text += f". Its last error output:\n{errors}"
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return ProcessFailed(text)
+
+    async def read(self, receive: Callable[[bytes], Awaitable[None]]) -> None:
+        """Pass on each line until the child ends or `receive` raises `Garbage`, and then raise why."""
+        what = await self._read_lines(receive)
+        if what is not None:
+            self._child.kill()
+        with trio.move_on_after(LAST_WORDS_SECONDS):
+            returncode = await self._child.wait()
+            what = what or describe_exit(returncode)
+            await self._errors_ended.wait()
+        self.failure = self.failure or self.fault(what or "closed its output")
+        raise self.failure
+
+    async def _read_lines(self, receive: Callable[[bytes], Awaitable[None]]) -> str | None:
+        partial = bytearray()
+        async for data in self._child.stdout:
+            *lines, rest = bytes(data).split(b"\n")
+            if len(partial) + len(lines[0] if lines else rest) > LINE_BYTES:
+                return f"wrote a line of more than {LINE_BYTES:,} bytes"
+            if lines:
+                lines[0], partial = bytes(partial) + lines[0], bytearray()
+            partial += rest
+            for line in filter(bytes.strip, lines):
+                try:
+                    await receive(line)
+                except Garbage:
+                    return (
+                        f"wrote something that is not its protocol: {line[:300].decode(errors='replace')!r}"
+                    )
+        return None
+
+    async def _write(self) -> None:
+        with suppress(trio.BrokenResourceError):
+            async for data in self._unsent:
+                await self._child.stdin.send_all(data)
+        await trio.sleep(LAST_WORDS_SECONDS)
+        self._child.kill()  # It has closed its input and lived on, so no answer will ever come.
+
+    async def _collect_errors(self) -> None:
+        await self._errors.collect(self._child.stderr)
+        self._errors_ended.set()
+
+
+@asynccontextmanager
+async def open_peer(
+    sort: str, argv: Sequence[str], directory: Path, env: Mapping[str, str]
+) -> AsyncIterator[tuple[Peer, trio.Nursery]]:
+    """The peer, and a nursery for tasks that end with it. One of them should be `Peer.read`."""
+    async with open_child(argv, directory, env) as child, trio.open_nursery() as nursery:
+        # The arguments are left out, because they may hold a key.
+        peer = Peer(child, f"the {sort} {os.path.basename(argv[0])!r}", env, nursery.cancel_scope)
+        nursery.start_soon(peer._write)
+        nursery.start_soon(peer._collect_errors)
+        yield peer, nursery
+        peer.scope.cancel()
