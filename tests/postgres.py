@@ -91,6 +91,10 @@ class Server:
             self._process.wait()
             self._process = None
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def url(self, database="postgres"):
         return f"postgresql://test:{self.password}@127.0.0.1:{self.port}/{database}"
 

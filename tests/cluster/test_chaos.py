@@ -46,7 +46,8 @@ class Node:
             )
         output = b""
         while b"\n" not in output:
-            assert (more := await self.process.stdout.receive_some()), "the node did not start"
+            more = await self.process.stdout.receive_some()
+            assert more, "the node did not start"
             output += more
         self.url = output.splitlines()[0].split()[-1].decode()
 
