@@ -71,6 +71,7 @@ class Relay:
         self.nursery, self.server = nursery, server
         self.wires, self.dialled_at, self.states = [], [], []
         self.bytes_per_second = None
+        self.pair_at_server = trio.testing.lockstep_stream_pair
         self.downloaded = 0
         self.before_passing = lambda wire: None
 
@@ -79,7 +80,7 @@ class Relay:
         if self.server is None:
             raise ConnectionRefusedError("nothing is listening")
         client_end, near = trio.testing.memory_stream_pair()
-        far, server_end = trio.testing.lockstep_stream_pair()
+        far, server_end = self.pair_at_server()
         self.server.attach(server_end)
         self.wires.append(wire := Wire())
         self.nursery.start_soon(self._join, wire, near, far)

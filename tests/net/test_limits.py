@@ -78,8 +78,8 @@ async def test_a_dead_peer_is_reaped_and_a_quiet_one_is_kept(autojump_clock):
 async def test_a_client_that_never_pings_survives_a_long_download(autojump_clock):
     async with relayed() as (k, relay):
         session, client = await k.session("s"), await relay.raw()
-        turn_id = await session.send("flood 100")
-        relay.bytes_per_second = 5000
+        turn_id = await session.send("flood 30")
+        relay.bytes_per_second = 1500
         await client.call("subscribe", session="s", turn=turn_id)
         assert (await events_until_done(client))[-1]["type"] == "turn_ended"
         assert trio.current_time() > 500

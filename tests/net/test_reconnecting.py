@@ -40,14 +40,17 @@ async def test_an_idle_connection_is_left_alone(autojump_clock):
     assert relay.states == ["connected", "closed"]
 
 
-async def test_a_slow_link_is_left_alone_in_both_directions(autojump_clock):
+@pytest.mark.parametrize("pair", [trio.testing.lockstep_stream_pair, trio.testing.memory_stream_pair])
+async def test_a_slow_link_is_left_alone_whether_or_not_it_buffers(pair, autojump_clock):
     text = random.Random(1).randbytes(400_000).hex()
-    async with relayed() as (_, relay), relay.connect() as client:
-        session = await client.session()
-        relay.bytes_per_second = 2000
-        assert (await session.wait(await session.send(text))).input == text
-        assert trio.current_time() > 500
-        assert relay.states == ["connected"]
+    async with relayed() as (_, relay):
+        relay.pair_at_server, relay.bytes_per_second = pair, 2000
+        async with relay.connect() as client:
+            session = await client.session()
+            assert (await session.wait(await session.send(text))).input == text
+            await session.info()
+            assert trio.current_time() > 500
+            assert relay.states == ["connected"]
 
 
 async def test_a_slow_consumer_keeps_its_connection_and_holds_little(autojump_clock):
