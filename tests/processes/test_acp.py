@@ -137,12 +137,16 @@ async def test_cancel_reaches_the_agent_and_answers_its_permission_request(boot,
     assert len(sent(reports, "session/resume")) == 1
 
 
+@pytest.mark.parametrize("unwound", [False, True])
 @pytest.mark.parametrize("answer", ["None", "end('cancelled')"])
-async def test_output_from_a_cancelled_prompt_never_lands_in_the_next_turn(boot, reports, answer):
+async def test_output_from_a_cancelled_prompt_never_lands_in_the_next_turn(boot, reports, answer, unwound):
     script = f"say('old'); read(); {answer}; [(say('old'), time.sleep(0.002)) for _ in range(99999)]"
     async with boot("load") as (_, session):
-        await session.send(script)
+        turn_id = await session.send(script)
         await first(session, kernel.TextAdded)
+        if unwound:
+            await session.cancel(turn_id)
+            await trio.testing.wait_all_tasks_blocked()
         record = await run(session, f"time.sleep(0.05); {HELLO}", if_busy="interrupt")
         assert (record.status, record.text) == ("completed", "hello")
         assert not alive(pids(reports)[0])
