@@ -77,7 +77,12 @@ def encode(value: object, what: str, limit: int) -> bytes:
             json.dumps(value, allow_nan=False, default=_loose_fields)
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"{what} cannot be stored as JSON: {error}") from None
-    return data
+    return trimmed(data)
+
+
+def trimmed(data: bytes) -> bytes:
+    """orjson's output keeps kilobytes of spare room, which a waiting turn would hold on to."""
+    return memoryview(data).tobytes()
 
 
 def _wrapped(value: object, depth: int) -> object:

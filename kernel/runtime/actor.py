@@ -70,8 +70,8 @@ class Actor:
             return
         turn = self.state.current or first or next(iter(self.state.turns.values()))
         self.emit(e.TurnStarted(self.state.seq + 1, turn.record.id, turn.record.attempts + 1))
-        attempt = self.attempt = Attempt(self, turn)
-        self.host.spawn(lambda: run_agent(attempt), f"turn {turn.record.id} of session {self.head.name!r}")
+        self.attempt = Attempt(self, turn)
+        self.host.spawn(run_agent, f"turn {turn.record.id} of session {self.head.name!r}", self.attempt)
 
     @trio.lowlevel.enable_ki_protection
     def end_turn(

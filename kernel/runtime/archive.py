@@ -13,7 +13,7 @@ from ..core.fold import SessionState, TurnState, fold_turns
 from ..core.limits import Limits
 from ..core.records import Image, SessionInfo, Snapshot, TurnRecord
 from ..core.rows import unpack
-from ..core.values import Json, check_count, check_name, check_text
+from ..core.values import Json, check_count, check_name, check_text, trimmed
 from ..stores.base import Head, Store
 
 PAGE_BYTES = 256 * 1024
@@ -23,7 +23,9 @@ EVERYTHING = sys.maxsize
 
 
 def summarize(state: SessionState) -> bytes:
-    return orjson.dumps((state.title, state.directory, state.cursor, state.accepted, state.completed))
+    return trimmed(
+        orjson.dumps((state.title, state.directory, state.cursor, state.accepted, state.completed))
+    )
 
 
 def summary_state(head: Head) -> SessionState:

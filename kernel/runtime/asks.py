@@ -17,27 +17,18 @@ from .attempt import Attempt, Waiter
 
 CONFIRM_SECONDS = 24 * 3600.0
 ASK_SECONDS = 5 * 60.0
-
-
-async def confirm(
-    attempt: Attempt, key: str, prompt: str, timeout: float, call_id: str | None, details: Json = None
-) -> e.Outcome | None:
-    state = await ask(
-        attempt, key, "confirmation", prompt, {"type": "boolean"}, timeout, call_id, details, None
-    )
-    return state.outcome
+YES_OR_NO = {"type": "boolean"}
 
 
 async def ask(
     attempt: Attempt,
     key: str,
-    kind: e.AskKind,
     prompt: str,
     schema: Json,
     timeout: float,
     call_id: str | None,
-    details: Json,
-    check: AnswerCheck | None,
+    details: Json = None,
+    check: AnswerCheck | None = None,
 ) -> AskState:
     """The settled ask. Returns once that is durable, and only if the attempt is still live."""
     turn, environment = attempt.turn, attempt.host.environment
@@ -52,6 +43,7 @@ async def ask(
         return earlier
     else:
         id, expires_at = earlier.ask.id, earlier.ask.expires_at
+    kind: e.AskKind = "confirmation" if schema is YES_OR_NO else "interaction"
     attempt.emit(e.AskOpened, id, kind, prompt, schema, expires_at, key, call_id, details)
     state = turn.asks[id]
     waiter = attempt.waiters[id] = Waiter(check)

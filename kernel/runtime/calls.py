@@ -122,7 +122,9 @@ async def _perform(
         shown = data.decode() if len(data) <= PROMPT_ARGUMENT_BYTES else f"{len(data):,} bytes of arguments"
         warning = " The same call was cut off earlier, and may already have taken effect." if repeat else ""
         key, prompt = values.digest(call.id, signature), f"Run {tool.name} with {shown}?{warning}"
-        outcome = await asks.confirm(attempt, key, prompt, asks.CONFIRM_SECONDS, call.id)
+        outcome = (
+            await asks.ask(attempt, key, prompt, asks.YES_OR_NO, asks.CONFIRM_SECONDS, call.id)
+        ).outcome
         if outcome != "approved":
             return "denied", "nobody approved it in time" if outcome == "expired" else "a person denied it"
     if attempt.host.stopping and frame.call_id is None:

@@ -57,9 +57,9 @@ class Host:
         self.body = trio.CancelScope()
         self._context = contextvars.copy_context()
 
-    def spawn(self, task: Callable[[], Awaitable[object]], name: str) -> None:
+    def spawn(self, task: Callable[..., Awaitable[object]], name: str, *args: object) -> None:
         """Start a task that inherits nothing from whichever caller or turn happened to cause it."""
-        self._context.run(lambda: self.nursery.start_soon(task, name=name))
+        self._context.run(lambda: self.nursery.start_soon(task, *args, name=name))
 
     def check_accepting(self) -> None:
         self.hub.check_open()

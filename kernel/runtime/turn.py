@@ -276,8 +276,10 @@ class Turn:
             raise InvalidInput(f"this turn has no call {call_id!r}")
         details = self._about(prompt, details)
         key = frame.key("confirm", key, prompt, call_id, details)
-        outcome = await asks.confirm(self._attempt, key, prompt, timeout, call_id or frame.call_id, details)
-        return outcome == "approved"
+        state = await asks.ask(
+            self._attempt, key, prompt, asks.YES_OR_NO, timeout, call_id or frame.call_id, details
+        )
+        return state.outcome == "approved"
 
     @overload
     async def ask(
@@ -322,9 +324,7 @@ class Turn:
         details = self._about(prompt, details)
         key = frame.key("ask", key, prompt, schema, details)
         rules = asks.rules(None if plain else cls, check)
-        state = await asks.ask(
-            self._attempt, key, "interaction", prompt, schema, timeout, frame.call_id, details, rules
-        )
+        state = await asks.ask(self._attempt, key, prompt, schema, timeout, frame.call_id, details, rules)
         if state.outcome == "declined":
             raise AskDeclined("the person declined to answer")
         if state.outcome != "answered":

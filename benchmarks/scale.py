@@ -1,0 +1,170 @@
+"""How turn-kernel holds up as history, sessions and waiting turns pile up. One measure a run."""
+
+import argparse
+import gc
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+
+import trio
+
+import kernel
+
+from .turns import agent, converse, converse_all
+from .workload import MESSAGE, p99, report, resident_bytes, scratch_file
+
+
+async def seconds(work: Callable[[], Awaitable[object]]) -> float:
+    start = time.perf_counter()
+    await work()
+    return time.perf_counter() - start
+
+
+async def each(count: int, work: Callable[[int], Awaitable[object]]) -> None:
+    """`work(0)` to `work(count - 1)`, 200 at a time."""
+    numbers = iter(range(count))
+
+    async def worker() -> None:
+        for number in numbers:
+            await work(number)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(200):
+            nursery.start_soon(worker)
+
+
+async def history(path: str, size: int) -> None:
+    """A turn, and a snapshot of 10 turns on a newly opened kernel, after 10 turns and after `size`."""
+    samples: dict[str, list[float]] = {}
+    async with kernel.open_kernel(agent, store=f"{path}-long") as k:
+        await converse(await k.session("s"), size)
+    for round in range(30):
+        async with kernel.open_kernel(agent, store=f"{path}-{round}") as k:
+            await converse(await k.session("s"), 10)
+        for name, store in (("short", f"{path}-{round}"), ("long", f"{path}-long")):
+            async with kernel.open_kernel(agent, store=store) as k:
+                session = await k.session("s")
+                cold = await seconds(lambda: session.snapshot(limit=10))  # noqa: B023
+                samples.setdefault(f"{name}_snapshot_ms", []).append(cold)
+                for _ in range(5):
+                    turn = await seconds(lambda: converse(session, 1))  # noqa: B023
+                    samples.setdefault(f"{name}_turn_ms", []).append(turn)
+    report(**{name: 1e3 * statistics.median(values) for name, values in samples.items()})
+
+
+@kernel.tool(confirm=True)
+async def refund(order: str) -> str:
+    return "refunded"
+
+
+async def gated(turn: kernel.Turn) -> None:
+    await turn.say(await turn.call(refund, {"order": "123"}))
+
+
+async def park(k: kernel.Kernel, name: str) -> None:
+    session = await k.session(name)
+    async with session.subscribe(turn=await session.send(MESSAGE)) as events:
+        while not isinstance(await anext(events), kernel.AskOpened):
+            pass
+
+
+async def waiting(path: str, size: int) -> None:
+    """Memory and CPU of `size` turns that wait on an approval."""
+    async with kernel.open_kernel(gated, store=path) as k:
+        await each(200, lambda number: park(k, f"warm {number}"))
+        gc.collect()
+        before = resident_bytes()
+        await each(size, lambda number: park(k, str(number)))
+        gc.collect()
+        grown, cpu = resident_bytes() - before, time.process_time()
+        await trio.sleep(3)
+        report(bytes_per_turn=grown / size, cpu_percent=100 * (time.process_time() - cpu) / 3)
+
+
+async def restart(path: str, size: int) -> None:
+    """From opening a store of `size` cut-off turns until every one's agent is running again."""
+    running, everyone = set(), trio.Event()
+
+    async def counted(turn: kernel.Turn) -> None:
+        running.add(turn.id)
+        if len(running) == size:
+            everyone.set()
+        await gated(turn)
+
+    async with kernel.open_kernel(gated, store=path) as k:
+        await each(size, lambda number: park(k, str(number)))
+        stop = await seconds(k.close)
+    start = time.perf_counter()
+    async with kernel.open_kernel(counted, store=path):
+        await everyone.wait()
+        report(boot_seconds=time.perf_counter() - start, stop_seconds=stop)
+
+
+async def boot(path: str, size: int) -> None:
+    """Opening a store of `size` idle sessions, and one with none."""
+
+    async def one_turn(number: int) -> None:
+        await converse(await k.session(str(number)), 1)
+
+    async with kernel.open_kernel(agent, store=f"{path}-full") as k:
+        await each(size, one_turn)
+    samples: dict[str, list[float]] = {"empty": [], "full": []}
+    for _ in range(50):
+        for name, values in samples.items():
+            start = time.perf_counter()
+            async with kernel.open_kernel(agent, store=f"{path}-{name}"):
+                values.append(time.perf_counter() - start)
+    report(**{f"{name}_ms": 1e3 * statistics.median(values) for name, values in samples.items()})
+
+
+async def stop(path: str, size: int) -> None:
+    """From calling `cancel` on a turn whose tool ignores it, to the next turn's first text."""
+    release = trio.Event()
+
+    @kernel.tool
+    async def stuck() -> None:
+        with trio.CancelScope(shield=True):
+            await release.wait()
+
+    async def stubborn(turn: kernel.Turn) -> None:
+        await (turn.call(stuck) if turn.input == "stick" else turn.say("hello"))
+
+    async def until(kind: type) -> None:
+        while not isinstance(await anext(events), kind):
+            pass
+
+    samples = []
+    async with kernel.open_kernel(stubborn, store=path) as k:
+        session = await k.session("s")
+        async with session.subscribe() as events:
+            for _ in range(size):
+                turn_id = await session.send("stick")
+                await until(kernel.CallStarted)
+                start = time.perf_counter()
+                await session.cancel(turn_id)
+                await session.send("next")
+                await until(kernel.TextAdded)
+                samples.append(time.perf_counter() - start)
+        release.set()
+    report(p99_ms=1e3 * p99(samples), median_ms=1e3 * statistics.median(samples))
+
+
+async def endurance(path: str, size: int) -> None:
+    """Memory after a tenth of `size` turns and after all of them, 20 to a session, 100 sessions at a time."""
+    sizes = []
+    async with kernel.open_kernel(agent, store=path) as k:
+        for _ in range(10):
+            for _ in range(size // 20_000):
+                await converse_all([await k.session() for _ in range(100)], 20)
+            sizes.append(resident_bytes() / 1e6)
+    report(warm_mb=sizes[0], final_mb=sizes[-1])
+
+
+if __name__ == "__main__":
+    measures = {f.__name__: f for f in (history, waiting, restart, boot, stop, endurance)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--size", type=int, required=True)
+    args = parser.parse_args()
+    with scratch_file() as path:
+        trio.run(measures[args.measure], path, args.size)
