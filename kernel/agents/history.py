@@ -3,7 +3,8 @@
 import math
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from operator import itemgetter
+from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..core.records import TurnRecord
@@ -66,6 +67,13 @@ class _Kept(NamedTuple):
     stopped_at: float  # When the last turn to run was cancelled, if it was.
 
 
+class _Found(NamedTuple):
+    accepted_at: float
+    ended_at: float | None
+    stopped_at: float
+    transcript: Transcript
+
+
 class RecentTurns:
     """Keeps each session's window for its next turn, which then has only one turn to add."""
 
@@ -106,21 +114,24 @@ class RecentTurns:
         return kept
 
     async def _read(self, turn: Turn, page: list[TurnRecord]) -> tuple[Window, float]:
-        found: list[tuple[float | None, float, Transcript]] = []
+        found: deque[_Found] = deque()
         size, limit = 0, 2
         while True:
             for record in reversed(page):
                 if record.attempts:  # One that was cancelled in the queue was never part of the conversation.
-                    found.append((record.ended_at, _stopped_at(record), transcript_of(record, self._budget)))
-                    size += found[-1][2].size
+                    transcript = transcript_of(record, self._budget)
+                    found.appendleft(
+                        _Found(record.accepted_at, record.ended_at, _stopped_at(record), transcript)
+                    )
+                    size += transcript.size
             if len(page) < limit or size >= self._budget:
                 break
             limit = min(2 * limit, PAGE_TURNS)
             page = await turn.history(before=page[0].id, limit=limit)
-        # History is in order of acceptance, and the conversation in order of running.
-        found.reverse()
-        found.sort(key=itemgetter(0))
-        return Window(entry[2] for entry in found), found[-1][1] if found else -math.inf
+        # History is in order of acceptance. The order of running is better, if the clock has not gone back.
+        if all(one.accepted_at <= other.accepted_at for one, other in pairwise(found)):
+            found = deque(sorted(found, key=attrgetter("ended_at")))
+        return Window(each.transcript for each in found), found[-1].stopped_at if found else -math.inf
 
 
 def _stopped_at(record: TurnRecord) -> float:

@@ -8,6 +8,8 @@ Each reply is a step, whose value holds only the fields that it needs:
     cut_off, native    as in `Reply`
 """
 
+import base64
+import hashlib
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -91,7 +93,7 @@ class Transcript:
         if self.messages and type(last := self.messages[-1]) is UserMessage:
             self._pop()
             text, images = f"{last.text}\n\n{text}", [*last.images, *images]
-        self._add(UserMessage(text, images))
+        self._add(UserMessage(text, tuple(images)))
 
     def assistant(self, text: str, calls: Sequence[ToolCall] = (), native: Json = None) -> None:
         if not text.strip():
@@ -99,13 +101,12 @@ class Transcript:
         if type(last := self.messages[-1]) is AssistantMessage:
             self._pop()
             text = f"{last.text}\n\n{text}"
-        self._add(AssistantMessage(text, calls, native))
+        self._add(AssistantMessage(text, tuple(calls), native))
 
     def reply(self, reply: Json, outcomes: Iterable[Outcome], native: Json = None) -> None:
         text, asked = reply.get("text", ""), reply.get("calls", ())
         if "cut_off" in reply:
             text = _partial(text, reply["cut_off"])
-        # Nine letters and digits, which is all that the strictest servers accept.
         ids = [_short_id(self._turn_id, call_key(reply, index)) for index in range(len(asked))]
         calls = [ToolCall(legal_name(call[0]), call[1], id) for call, id in zip(asked, ids, strict=True)]
         self.assistant(text, calls, native)
@@ -135,11 +136,9 @@ class Transcript:
 
 
 def _short_id(turn_id: str, key: str) -> str:
-    number = int(values.digest(turn_id, key), 16)
-    return "".join([_ALPHABET[number >> shift & 31] for shift in range(0, 45, 5)])
-
-
-_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
+    """Nine letters and digits, which is all that the strictest servers accept."""
+    digest = hashlib.blake2b(f"{turn_id} {key}".encode(), digest_size=9).digest()
+    return base64.b64encode(digest, b"Zz")[:9].decode()
 
 
 def _partial(text: str, reason: str) -> str:

@@ -1,0 +1,219 @@
+"""The loop, on a scripted model."""
+
+import pytest
+import trio
+from attrs import define
+
+import kernel
+from kernel.agents.transcript import UNKNOWN
+from kernel.models import ModelError, Scripted, ToolCall, ToolResult, UserMessage
+from tests.models.providers import add, ask, chatting
+from tests.support import first
+
+ADD = ToolCall("add", '{"a": 1, "b": 2}')
+
+
+def results(request):
+    return [message for message in request.messages if isinstance(message, ToolResult)]
+
+
+async def test_calls_run_together_and_keep_the_models_order():
+    last_began = trio.Event()
+
+    @kernel.tool
+    async def meet(n: int) -> int:
+        if n == 9:
+            last_began.set()
+        await last_began.wait()
+        return n
+
+    model = Scripted([[ToolCall("meet", f'{{"n": {n}}}') for n in range(10)], "Met."])
+    async with chatting(model, tools=[meet]) as session:
+        assert [call.result for call in (await ask(session)).calls] == list(range(10))
+    assert [result.text for result in results(model.requests[1])] == list("0123456789")
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        (ToolCall("add", '{"a": 1,'), "not valid JSON"),
+        (ToolCall("add", "[1, 2]"), "not a JSON object"),
+        (ToolCall("add", '{"a": 1}'), "b: is required"),
+        (ToolCall("subtract"), "no such tool; the tools are: add"),
+        (ToolCall("add", '{"a": ' + "[" * 300 + "]" * 300 + "}"), "cannot be stored"),
+        (ToolCall("add", '{"a": "' + "x" * 2**20 + '"}'), "the limit is"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_bad_call_goes_back_to_the_model(call, told):
+    model = Scripted([call, "Sorry."])
+    async with chatting(model, tools=[add]) as session:
+        assert (await ask(session)).text == "Sorry."
+    (result,) = results(model.requests[1])
+    assert result.is_error and told in result.text
+    assert len(model.requests[1].messages[1].calls[0].arguments) < 100
+
+
+async def test_the_next_turn_sees_exactly_what_this_one_saw():
+    @define
+    class Point:
+        x: int
+
+    async def point():
+        await kernel.current_call().turn.call(kernel.Tool(lambda a, b: "inner", name="add"), {"a": 1, "b": 2})
+        return Point(1)
+
+    tools = [
+        add,
+        kernel.Tool(point),
+        kernel.Tool(lambda: 1 / 0, name="bad"),
+        kernel.Tool(lambda: None, name="no.op"),
+    ]
+    model = Scripted([["A", ToolCall("point")], [ADD, ToolCall("bad"), ToolCall("no_op")], "B", "C"])
+    async with chatting(model, tools=tools) as session:
+        await ask(session)
+        await ask(session)
+    live, later = model.requests[2:]
+    assert later.messages[:-2] == live.messages and later.messages[-2].text == "B"
+    assert [result.text for result in results(later)] == [
+        '{"x":1}',
+        "3",
+        "Error: ZeroDivisionError: division by zero",
+        "[The call succeeded, with no output.]",
+    ]
+
+
+async def test_steering_is_read_between_steps_and_after_the_last():
+    seen = []
+
+    async def script(request):
+        seen.append([message.text for message in request.messages])
+        if len(seen) < 3:
+            await session.send(f"steer {len(seen)}", if_busy="steer")
+        return [ADD, "One.", "Two.", "Three."][len(seen) - 1]
+
+    async with chatting(Scripted(script), tools=[add]) as session:
+        assert (await ask(session)).text == "One.\n\nTwo."
+        await ask(session, "next")
+    assert seen[3] == ["hi", "", "3", "steer 1", "One.", "steer 2", "Two.", "next"]
+    assert seen[2] == seen[3][:-2]
+
+
+async def test_the_step_limit_loses_no_steering():
+    async def script(request):
+        if len(request.messages) == 5:
+            await session.send("late", if_busy="steer")
+        return "Heard." if request.messages[-1].text == "late" else ADD
+
+    async with chatting(Scripted(script), tools=[add], max_steps=3) as session:
+        turn = await ask(session)
+        assert (turn.status, len(turn.calls)) == ("failed", 3) and "max_steps" in turn.error
+        assert (await session.wait((await session.snapshot()).turns[1].id)).text == "Heard."
+
+
+@pytest.mark.parametrize(("answer", "told"), [({"answer": "Oslo"}, "answered: Oslo"), (None, "declined")])
+async def test_a_question_outlives_a_restart(tmp_path, answer, told):
+    model = Scripted([ToolCall("ask_user", '{"question": "Where?"}'), "Fine."])
+    async with chatting(model, ask_user=True, store=tmp_path / "s") as session:
+        await session.send("hi")
+        opened = await first(session, kernel.AskOpened, prompt="Where?")
+    async with chatting(model, ask_user=True, store=tmp_path / "s") as session:
+        await session.answer(opened.ask_id, answer)
+        assert (await session.wait(opened.turn_id)).text == "Fine."
+    assert told in results(model.requests[1])[0].text
+
+
+async def test_a_tool_that_a_deploy_removed_keeps_its_outcome(tmp_path):
+    stuck = kernel.Tool(trio.sleep_forever, name="stuck", schema={})
+    model = Scripted([ADD, ToolCall("stuck"), "Done."])
+    async with chatting(model, tools=[add, stuck], store=tmp_path / "s") as session:
+        turn_id = await session.send("hi")
+        await first(session, kernel.CallStarted, call_id=f"{turn_id}.2")
+    async with chatting(model, store=tmp_path / "s") as session:
+        await session.wait(turn_id)
+    assert [result.text for result in results(model.requests[2])] == ["3", UNKNOWN]
+
+
+async def test_a_cancelled_turn_keeps_its_usage_and_its_place_in_the_script():
+    model = Scripted([[ADD, kernel.Usage(7, 2)], "Second."])
+    async with chatting(model, tools=[kernel.Tool(add.function, confirm=True)]) as session:
+        turn_id = await session.send("hi")
+        await first(session, kernel.AskOpened)
+        await session.cancel(turn_id)
+        assert (await session.wait(turn_id)).usage == kernel.Usage(7, 2, True)
+        second = await ask(session)
+        assert (second.text, second.usage) == ("Second.", kernel.Usage(None, None, False))
+        assert "no answer for request 3" in (await ask(session)).error
+    assert results(model.requests[1])[0].text == "This call never ran."
+
+
+async def test_backoff_doubles_up_to_a_ceiling(autojump_clock):
+    times = []
+
+    def script(request):
+        times.append(trio.current_time())
+        return ["Half", ModelError("busy", retryable=True)] if len(times) < 10 else "Whole."
+
+    async with chatting(Scripted(script), retries=9) as session:
+        assert (await ask(session)).text == "Whole."
+    for number, most in enumerate([1, 2, 4, 8, 16, 32, 60, 60, 60]):
+        assert most / 2 <= times[number + 1] - times[number] <= most + 0.1
+
+
+async def test_a_tool_source_is_asked_each_turn():
+    class Source:
+        offered = ()
+
+        async def tools(self, turn):
+            return self.offered
+
+    source, model = Source(), Scripted(["None.", ADD, "3."])
+    async with chatting(model, tools=[source]) as session:
+        await ask(session)
+        source.offered = [add]
+        assert (await ask(session)).calls[0].result == 3
+        source.offered = [add, kernel.Tool(add.function)]
+        assert "two tools have the name 'add'" in (await ask(session)).error
+
+
+async def test_sub_agents_and_two_runs_in_one_turn_stay_apart():
+    firsts = []
+
+    def script(request):
+        firsts.append(request.messages[0].text)
+        return ADD if isinstance(request.messages[-1], UserMessage) else f"{len(request.messages)} "
+
+    assistant = kernel.Assistant(Scripted(script), tools=[add])
+
+    async def agent(turn):
+        await assistant(turn)
+        assert await turn.delegate(assistant, "alone", name="helper") == "3 "
+        await assistant(turn)
+
+    async with kernel.open_kernel(agent, store=":memory:") as k:
+        session = await k.session()
+        one, two = await ask(session), await ask(session)
+    assert (one.text, two.text) == ("3 3 ", "9 9 ")
+    assert [call.name for call in two.calls] == ["add", "helper", "add", "add"]
+    assert firsts == ["hi", "hi", "alone", "alone", "hi", "hi"] * 2
+
+
+async def test_a_model_request_has_a_span(monkeypatch):
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "get_tracer", provider.get_tracer)
+    async with chatting(Scripted(["Hi."])) as session:
+        await ask(session)
+    chat, turn = exporter.get_finished_spans()
+    assert (chat.name, chat.parent.span_id) == ("chat Scripted", turn.context.span_id)
+
+
+@pytest.mark.parametrize("options", [{"tools": [print]}, {"max_steps": 0}, {"budget": 10}, {"retries": -1}])
+def test_bad_settings(options):
+    with pytest.raises(kernel.InvalidInput):
+        kernel.Assistant(Scripted([]), **options)

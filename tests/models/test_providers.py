@@ -1,0 +1,300 @@
+"""The real SDKs against loopback mocks."""
+
+import email.utils
+import logging
+import subprocess
+import sys
+import time
+
+import pytest
+import trio
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kernel
+from kernel.models.scrubbing import Scrubber
+from tests.models.providers import (
+    DIALECTS,
+    KEY,
+    Refuses,
+    Says,
+    add,
+    ask,
+    chatting,
+    chunk,
+    error_event,
+    serving,
+)
+from tests.support import first, whole_log
+
+ONE_AND_TWO = ("add", '{"a": 1, "b": 2}')
+
+
+async def retries_in(session):
+    return [event for event in await whole_log(session) if isinstance(event, kernel.RetryStarted)]
+
+
+async def test_text_reasoning_parallel_calls_and_usage(dialect):
+    calls = [ONE_AND_TWO, ("add", '{"a": 30, "b": 40}')]
+    async with (
+        serving(dialect, Says("Let me add.", calls, "Two sums."), Says("3 and 70 ✓")) as mock,
+        chatting(mock.model(temperature=0.5), tools=[add], system="Be brief.") as session,
+    ):
+        turn = await ask(session)
+    assert (turn.status, turn.text, turn.reasoning) == ("completed", "Let me add.\n\n3 and 70 ✓", "Two sums.")
+    assert [call.result for call in turn.calls] == [3, 70]
+    assert turn.usage == kernel.Usage(20, 10, True)
+    assert mock.bodies[0]["temperature"] == 0.5 and "Be brief." in str(mock.bodies[0])
+    assert "Two sums." in mock.sent() and KEY in str(mock.headers[0])
+
+
+async def test_images_reach_the_provider_now_and_in_later_turns(dialect):
+    async with serving(dialect) as mock, chatting(mock.model()) as session:
+        await ask(session, images=[kernel.Image("image/png", b"picture")])
+        await ask(session)
+    assert all("cGljdHVyZQ==" in mock.sent(n) and "image/png" in mock.sent(n) for n in (0, 1))
+
+
+async def test_a_refused_image_does_not_fail_later_turns(dialect):
+    async with serving(dialect, Refuses(400, "bad image")) as mock, chatting(mock.model()) as session:
+        assert (await ask(session, images=[kernel.Image("image/png", b"picture")])).status == "failed"
+        await ask(session)
+    assert "cGljdHVyZQ==" not in mock.sent() and "images that came with this message" in mock.sent()
+
+
+async def test_cancel_drops_the_request_and_marks_the_text(dialect):
+    async with serving(dialect, Says("Once", fault="hang")) as mock, chatting(mock.model()) as session:
+        turn_id = await session.send("a story")
+        await first(session, kernel.TextAdded)
+        await session.cancel(turn_id)
+        await mock.dropped.wait()
+        usage = (await session.wait(turn_id)).usage
+        assert usage == kernel.Usage(10 if dialect == "anthropic" else None, None, False)
+        assert (await ask(session)).text == "Done."
+    assert "Once\\n\\n[This reply was cut off before it was finished: the user stopped it.]" in mock.sent()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Refuses(429),
+        Refuses(500),
+        Refuses(529, kind="overloaded_error"),
+        Says("Half an ans", thinking="Hmm", fault="reset"),
+        Says("Half an ans", fault="end"),
+        Says("Half an ans", fault=error_event("overloaded_error", "busy")),
+        Says("Half an ans", fault=b"event: content_block_delta\ndata: {garbage\n\n"),
+    ],
+    ids=["429", "500", "529", "reset", "ended", "error event", "garbage"],
+)
+async def test_passing_faults_are_retried_with_nothing_doubled(dialect, fault, no_backoff):
+    async with (
+        serving(dialect, Says("First.", [ONE_AND_TWO]), fault, fault, Says("Whole.")) as mock,
+        chatting(mock.model(), tools=[add]) as session,
+    ):
+        turn = await ask(session)
+        assert len(await retries_in(session)) == 2
+    assert (turn.status, turn.text, turn.reasoning) == ("completed", "First.\n\nWhole.", "")
+    assert len(mock.bodies) == 4 and mock.bodies[1] == mock.bodies[3]
+    assert turn.usage.complete == (getattr(fault, "status", None) in (429, 529))
+
+
+@pytest.mark.parametrize("fault", ["hang", "idle"], ids=["nothing", "only keep-alives"])
+async def test_a_silent_stream_is_retried(dialect, fault, no_backoff):
+    async with (
+        serving(dialect, Says("Half", fault=fault)) as mock,
+        chatting(mock.model(timeout=0.3), retries=50) as session,
+    ):
+        assert (await ask(session)).text == "Done."
+        assert "silent" in (await retries_in(session))[0].reason
+
+
+async def test_retries_run_out(dialect, no_backoff):
+    async with (
+        serving(dialect, *[Refuses(503, "down")] * 9) as mock,
+        chatting(mock.model(), retries=2) as session,
+    ):
+        assert (await ask(session)).error == "ModelError: m: HTTP 503: down"
+    assert len(mock.bodies) == 3
+
+
+@pytest.mark.parametrize("form", ["seconds", "milliseconds", "date"])
+async def test_retry_after_is_shown_and_can_be_cancelled(dialect, form):
+    began = time.time()
+    headers = {
+        "seconds": {"retry-after": "600"},
+        "milliseconds": {"retry-after-ms": "600000", "retry-after": "1"},
+        "date": {"retry-after": email.utils.formatdate(began + 600, usegmt=True)},
+    }[form]
+    async with serving(dialect, Refuses(429, headers=headers)) as mock, chatting(mock.model()) as session:
+        turn_id = await session.send("hi")
+        assert began + 598 < (await first(session, kernel.RetryStarted)).until < time.time() + 602
+        assert (await session.snapshot()).status == "retrying"
+        await session.cancel(turn_id)
+        assert (await ask(session)).text == "Done."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Refuses(400, "the reason"),
+        Refuses(401, "the reason"),
+        Refuses(429, "the reason", "insufficient_quota"),
+        Refuses(429, "the reason", headers={"retry-after": "86400"}),
+        Refuses(500, "the reason", headers={"x-should-retry": "false"}),
+        Says(fault=error_event("invalid_request_error", "the reason")),
+    ],
+)
+async def test_lasting_faults_fail_the_turn_with_the_reason(dialect, answer):
+    async with serving(dialect, answer) as mock, chatting(mock.model()) as session:
+        turn = await ask(session)
+        assert turn.status == "failed" and "the reason" in turn.error and len(mock.bodies) == 1
+        assert (await ask(session)).status == "completed"
+
+
+async def test_a_full_context_drops_old_turns(dialect):
+    full = Refuses(400, "prompt is too long: 9000 tokens > 8192 maximum", "invalid_request_error")
+    async with serving(dialect, *[Says("ok")] * 6, full) as mock, chatting(mock.model()) as session:
+        for number in range(7):
+            assert (await ask(session, f"message {number}")).status == "completed"
+        assert "message 0" not in mock.sent() and "message 5" in mock.sent()
+        mock.answers = [full] * 9
+        assert "prompt is too long" in (await ask(session)).error
+
+
+async def test_a_truncated_reply_keeps_its_text_and_runs_no_call(dialect):
+    answers = Says("", [ONE_AND_TWO, ("add", "")], truncated=True), Says("The ans", truncated=True)
+    async with serving(dialect, *answers) as mock, chatting(mock.model(), tools=[add]) as session:
+        turn = await ask(session)
+        assert (turn.status, turn.text) == ("failed", "The ans") and "limit on output tokens" in turn.error
+        assert [call.status for call in turn.calls] == ["failed", "failed"]
+        await ask(session)
+    assert "The ans\\n\\n[This reply was cut off" in mock.sent()
+
+
+async def test_an_echoed_key_reaches_no_log_error_or_store(dialect, tmp_path, caplog, no_backoff):
+    caplog.set_level(logging.DEBUG)
+    answers = [
+        Refuses(500, f"{'x' * 1970} {KEY}"),
+        Says(fault=error_event("api_error", KEY)),
+        Says(f"It is {KEY}.", [("add", f'{{"a": "{KEY}"}}'), (KEY, "")], f"So {KEY}"),
+        Refuses(401, f"Incorrect API key: {KEY}"),
+    ]
+    async with (
+        serving(dialect, *answers) as mock,
+        chatting(model := mock.model(), tools=[add], store=tmp_path / "s.db") as session,
+    ):
+        turn = await ask(session)
+        mock.illegal.clear()  # Scrubbed thinking no longer fits its signature.
+        mock.answers = answers[-1:]
+        assert (await ask(session)).error == "ModelError: m: HTTP 401: Incorrect API key: sk-[hidden]"
+    assert turn.text == "It is sk-[hidden]."
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert b"sk-[hidden]" in stored and "Incorrect API key" in caplog.text
+    assert KEY[:10] not in f"{stored} {caplog.text} {model!r}"
+
+
+@given(st.lists(st.sampled_from([KEY, KEY[:2], KEY[:9], KEY[9:], "s", " ", "\ud83d\ude00", "é"])), st.data())
+def test_scrubbing_is_the_same_however_the_text_is_split(parts, data):
+    text, out = "".join(parts), []
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
+
+    async def write(piece):
+        out.append(piece)
+
+    async def main():
+        scrubber = Scrubber(write, KEY)
+        for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+            await scrubber.add(text[start:end])
+        await scrubber.finish()
+
+    trio.run(main)
+    assert "".join(out) == text.replace(KEY, "sk-[hidden]").replace("\ud83d\ude00", "😀")
+
+
+def fragment(arguments, name=None, **fields):
+    return chunk(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
+
+
+A, B = '{"a": 1, "b": 2}', '{"a": 3, "b": 4}'
+FRAGMENTS = {
+    "interleaved": [
+        fragment(A[:5], "add", index=0, id="x"),
+        fragment(B[:5], "add", index=1, id="y"),
+        fragment(A[5:], index=0),
+        fragment(B[5:], index=1),
+    ],
+    "no index": [fragment(A, "add", id="x"), fragment(B, "add", id="y")],
+    "one index and one id": [fragment(A, "add", index=0, id="x"), fragment(B, "add", index=0, id="x")],
+    "name repeated": [
+        fragment(A[:5], "add", index=0, id="x"),
+        fragment(A[5:], "add", index=0, id="z"),
+        fragment(B, "add", index=1, id="y"),
+        fragment("", "add", index=1, id="y"),
+    ],
+    "name split": [
+        fragment("", "a", index=0, id="x"),
+        fragment(A, "dd", index=0),
+        fragment(B, "add", index=1),
+    ],
+}
+
+
+@pytest.mark.parametrize("style", FRAGMENTS)
+async def test_compatible_servers_call_fragments(style):
+    async with (
+        serving("openai", [*FRAGMENTS[style], chunk("stop")]) as mock,
+        chatting(mock.model(), tools=[add]) as session,
+    ):
+        turn = await ask(session)
+    assert [call.result for call in turn.calls] == [3, 7]
+    assert turn.usage == kernel.Usage(10, 5, False)
+
+
+async def test_a_signature_on_a_call_goes_back():
+    extra = {"google": {"thought_signature": "abc"}}
+    async with (
+        serving("openai", [fragment(A, "add", extra_content=extra), chunk("tool_calls")]) as mock,
+        chatting(mock.model(stream_options=None), tools=[add]) as session,
+    ):
+        await ask(session)
+    assert mock.bodies[1]["messages"][1]["tool_calls"][0]["extra_content"] == extra
+    assert "stream_options" not in mock.bodies[0]
+
+
+@pytest.mark.parametrize("system", ["the same", "changed by a deploy"])
+async def test_thinking_goes_back_after_a_restart_only_if_it_still_fits(tmp_path, system):
+    gated = kernel.Tool(add.function, confirm=True)
+    async with serving("anthropic", Says("So.", [ONE_AND_TWO], "Hmm.")) as mock:
+        async with chatting(mock.model(), tools=[gated], system="the same", store=tmp_path / "s") as session:
+            turn_id = await session.send("hi")
+            opened = await first(session, kernel.AskOpened)
+        async with chatting(mock.model(), tools=[gated], system=system, store=tmp_path / "s") as session:
+            await session.answer(opened.ask_id, True)
+            turn = await session.wait(turn_id)
+    assert (turn.text, turn.reasoning, len(mock.bodies)) == ("So.\n\nDone.", "Hmm.", 2)
+    kinds = [block["type"] for block in mock.bodies[1]["messages"][1]["content"]]
+    assert kinds == ["thinking", "redacted_thinking"] * (system == "the same") + ["text", "tool_use"]
+
+
+async def test_a_local_server_needs_no_key(dialect):
+    async with serving(dialect) as mock, chatting(mock.model(api_key=None)) as session:
+        assert (await ask(session)).text == "Done."
+
+
+def test_bad_settings_are_refused_at_once(dialect, monkeypatch):
+    model, local = DIALECTS[dialect][0], "http://127.0.0.1:9"
+    with pytest.raises(kernel.InvalidInput, match=f"{dialect.upper()}_API_KEY"):
+        model("m")
+    with pytest.raises(kernel.InvalidInput, match="http://"):
+        model("m", base_url="127.0.0.1:9")
+    with pytest.raises(kernel.InvalidInput, match="header"):
+        model("m", base_url=local, api_key="a\nb")
+    monkeypatch.setitem(sys.modules, dialect, None)
+    with pytest.raises(kernel.MissingExtra, match=rf"pip install '\.\[{dialect}\]'"):
+        model("m", base_url=local)
+
+
+def test_importing_loads_no_sdk():
+    code = "import sys, kernel.models; kernel.Assistant; print({'openai', 'anthropic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
