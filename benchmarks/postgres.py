@@ -54,7 +54,7 @@ def ours(database: Server, sessions: int, turns: int) -> Figures:
 
 
 def peer(database: Server, name: str) -> Figures:
-    return measure(PEERS, f"peers.{name}_postgres", store=database.new_database(), sessions=SESSIONS, turns=8)
+    return measure(PEERS, f"peers.{name}_postgres", store=database.new_database(), sessions=SESSIONS, turns=3)
 
 
 async def asker(turn: kernel.Turn) -> None:

@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import orjson
-import trio
 
 from ..core.errors import StoreError
 from ..core.values import NAME_BYTES, Json
 from . import postgres_sql as sql
 from .base import Append, Head, Stored
-from .postgres_link import BATCH_BYTES, Database, Lane, Link, Unreachable, pause_after
+from .postgres_link import BATCH_BYTES, Database, Lane, Link, Unreachable
 from .shared import LEASE_SECONDS, News, Position, SharedStore
 
 log = logging.getLogger("kernel")
@@ -67,7 +66,7 @@ class PostgresStore(SharedStore):
 
     @property
     def healthy(self) -> bool:
-        return super().healthy and not (self._lease.link.down or self._listener.down)
+        return super().healthy and not self._database.failing
 
     # Writing
 
@@ -159,7 +158,6 @@ class PostgresStore(SharedStore):
     async def listen(self) -> News:
         channels = (sql.SESSIONS_CHANNEL, sql.NODES_CHANNEL, f"{sql.MAIL_CHANNEL}{self.node}")
         listen = ";".join(f"LISTEN {channel}" for channel in channels).encode()
-        failures = 0
         while True:
             try:
                 if self._listening and (found := await self._listener.notifications(SILENCE_SECONDS)):
@@ -167,14 +165,10 @@ class PostgresStore(SharedStore):
                 # On a link that is already listening, this only shows that it is alive.
                 await self._listener.query(lambda _: listen, SILENCE_SECONDS)
             except Unreachable as error:
-                if not failures:
-                    log.warning("waiting for the store %s: %s", self._database.name, error)
-                self._listening, failures = False, failures + 1
-                await trio.sleep(pause_after(failures))
+                self._listening = False
+                await self._listener.back_off(error)
                 continue
             if not self._listening:
-                if failures:
-                    log.warning("the store %s is back", self._database.name)
                 self._listening = True
                 return News(missed=True)
 

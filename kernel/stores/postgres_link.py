@@ -6,6 +6,7 @@ a lock, and commits without waiting to hear more. So a node that freezes at any 
 
 import contextlib
 import contextvars
+import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,8 +21,11 @@ from ..core.errors import InvalidInput, KernelClosed, KernelError, StoreError
 from ..core.values import Json, check_size
 from .postgres_sql import SETTINGS, Statement
 
+log = logging.getLogger("kernel")
+
 CONNECT_SECONDS = 5
 LONGEST_PAUSE_SECONDS = 0.5
+IMPATIENT_RETRIES = 3
 BATCH_BYTES = 8 * 1024 * 1024
 # The server takes no message over 1 GiB.
 REQUEST_BYTES = 900 * 1024 * 1024
@@ -34,7 +38,7 @@ class Unreachable(Exception):
 
 
 class Database:
-    """Where to connect. `name` is safe to print."""
+    """Where to connect, and which links cannot. `name` is safe to print."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -51,6 +55,7 @@ class Database:
         self.name = f"postgresql://{host}{port and ':'}{port}/{dbname}"
         defaults = {"connect_timeout": CONNECT_SECONDS, "fallback_application_name": "turn-kernel"}
         self._options: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
+        self.failing: set[Link] = set()
 
     async def connect(self) -> psycopg.Connection[Any]:
         # In a thread, because looking up the host blocks. Its own limiter keeps it from waiting on users'.
@@ -63,7 +68,7 @@ class Link:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.down = False
+        self.failures = 0
         self.prepared: set[str] = set()
         self._connection: psycopg.Connection[Any] | None = None
 
@@ -80,8 +85,22 @@ class Link:
                 await _exchange(self._connection.pgconn, SETTINGS, timeout)
             wire = self._connection.pgconn
             results = await _exchange(wire, sql(pq.Escaping(wire).escape_literal), timeout)
-        self.down = False
+        if self.database.failing == {self}:
+            log.warning("the store %s is back", self.database.name)
+        self.forget_failures()
         return results
+
+    async def back_off(self, error: Unreachable) -> None:
+        self.failures += 1
+        if self.failures == 2:  # The first may only be a connection left over from before a restart.
+            if not self.database.failing:
+                log.warning("waiting for the store %s: %s", self.database.name, error)
+            self.database.failing.add(self)
+        await trio.sleep(min(LONGEST_PAUSE_SECONDS, 0.02 * self.failures**2))
+
+    def forget_failures(self) -> None:
+        self.failures = 0
+        self.database.failing.discard(self)
 
     async def notifications(self, seconds: float) -> list[pq.PGnotify]:
         """Those that have come, waiting up to `seconds` for one."""
@@ -100,7 +119,6 @@ class Link:
             yield
         except (psycopg.OperationalError, trio.TooSlowError, Unreachable) as error:
             self.close()
-            self.down = True
             raise Unreachable(" ".join(str(error).split()) or "it does not answer") from None
         except psycopg.Error as error:
             self.close()
@@ -129,10 +147,6 @@ async def _exchange(wire: pq.abc.PGconn, sql: bytes, timeout: float) -> list[pq.
             kind = Unreachable if state.startswith(_PASSING) else psycopg.DatabaseError
             raise kind(message.decode(errors="replace"))
         results.append(result)
-
-
-def pause_after(tries: int) -> float:
-    return min(LONGEST_PAUSE_SECONDS, 0.02 * tries * tries)
 
 
 class Answer(NamedTuple):
@@ -198,32 +212,31 @@ class Lane:
             trio.lowlevel.spawn_system_task(self._drive, self._driving, context=contextvars.Context())
 
     async def _drive(self, scope: trio.CancelScope) -> None:
-        failures, timeout = 0, self._timeout
+        timeout = self._timeout
         with scope:
             while self._waiting:
                 batch, began = self._next_batch(), trio.current_time()
                 try:
                     await self._send(batch, timeout)
                 except Unreachable as error:
-                    failures += 1
                     if trio.current_time() - began >= timeout:
                         timeout = min(2 * timeout, 60 * self._timeout)  # It may just be slow.
-                    self._give_up_some(batch, error, failures)
-                    await trio.sleep(pause_after(failures))
+                    self._give_up_some(batch, error)
+                    await self.link.back_off(error)
                 except Exception as error:
                     self._finish(batch, StoreError(f"cannot use the store: {type(error).__name__}"))
                 else:
-                    failures, timeout = 0, self._timeout
+                    timeout = self._timeout
         self._driving = None
+        self.link.forget_failures()
         if self._closed:
             self.link.close()
 
-    def _give_up_some(self, batch: list[_Request], error: Unreachable, failures: int) -> None:
+    def _give_up_some(self, batch: list[_Request], error: Unreachable) -> None:
         reason = StoreError(f"cannot reach the store {self.link.database.name}: {error}")
-        hopeless = failures > 3 and not self._patient()
-        self._finish(
-            [r for r in (self._waiting if hopeless else batch) if hopeless or r.done is None], reason
-        )
+        if self.link.failures >= IMPATIENT_RETRIES and not self._patient():
+            self._finish(list(self._waiting), reason)
+        self._finish([request for request in batch if request.done is None], reason)
 
     def _next_batch(self) -> list[_Request]:
         batch: list[_Request] = []

@@ -1,7 +1,6 @@
-"""What the chaos test's nodes serve. Each effect is a line in a file that they share."""
+"""What the chaos test's nodes serve. Each effect is a line in a file in their directory."""
 
 import contextlib
-import os
 import random
 
 import trio
@@ -11,7 +10,7 @@ import kernel
 
 @kernel.tool
 async def effect(label: str) -> None:
-    with open(os.environ["EFFECTS"], "a") as file:
+    with open("effects", "a") as file:
         file.write(label + "\n")
     await trio.sleep(random.random() / 20)
 

@@ -33,8 +33,11 @@ class Proxy:
     def set_trap(self, trap, bait=b""):
         self._trap, self._bait = trap, bait
 
-    def disconnect(self):
+    def admit_none(self):
         self._refusing = True
+
+    def disconnect(self):
+        self.admit_none()
         for pipe in self._pipes:
             pipe.cancel()
 

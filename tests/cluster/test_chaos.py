@@ -8,10 +8,7 @@ import itertools
 import os
 import random
 import signal
-import subprocess
-import sys
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import pytest
 import trio
@@ -20,41 +17,22 @@ import kernel
 from kernel.core.fold import fold_turns
 from kernel.testing import check_log
 from tests.postgres import empty_store, shared_server
+from tests.servers import TOKEN, ServerProcess
 from tests.support import first, until, whole_log
 
 from .rig import eventually
 
 ROUNDS = int(os.environ.get("TURN_KERNEL_CHAOS_ROUNDS", 4))
 CLIENTS = 12
-TOKEN = "a token for the chaos test"
 
 
-class Node:
+class Node(ServerProcess):
     def __init__(self, store, folder):
-        self._store, self._folder = store, folder
-        self.process = self.url = None
+        super().__init__(folder, "tests.cluster.chaos_agent:agent", "--store", store)
 
-    async def start(self):
-        command = [sys.executable, "-m", "kernel", "serve", "tests.cluster.chaos_agent:agent"]
-        with (self._folder / "nodes.log").open("a") as log:
-            self.process = await trio.lowlevel.open_process(
-                [*command, "--store", self._store, "--port", "0"],
-                cwd=Path(__file__).parents[2],
-                env=os.environ | {"TURN_KERNEL_TOKEN": TOKEN, "EFFECTS": str(self._folder / "effects")},
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
-        output = b""
-        while b"\n" not in output:
-            more = await self.process.stdout.receive_some()
-            assert more, "the node did not start"
-            output += more
-        self.url = output.splitlines()[0].split()[-1].decode()
-
-    async def stop(self, how):
-        self.process.send_signal(how)
-        await self.process.wait()
-        await self.process.stdout.aclose()
+    async def boot(self):
+        self.port = 0  # A client's socket may have taken the old one.
+        await trio.to_thread.run_sync(self.start)
 
     def connect(self, patience=30):
         return kernel.connect(self.url, token=TOKEN, patience=patience)
@@ -121,8 +99,8 @@ class Chaos:
 
     async def kill(self):
         async with self._losing(node := random.choice(self.nodes), "SIGKILL"):
-            await node.stop(signal.SIGKILL)
-        await node.start()
+            node.kill()
+        await node.boot()
 
     async def freeze(self):
         async with self._losing(node := random.choice(self.nodes), "SIGSTOP"):
@@ -133,10 +111,8 @@ class Chaos:
         for node in self.nodes:
             async with self._losing(node, "SIGTERM"):
                 node.process.terminate()
-            await node.process.wait()
-            assert node.process.returncode == 0
-            await node.stop(signal.SIGKILL)
-            await node.start()
+            assert await trio.to_thread.run_sync(node.process.wait) == 0
+            await node.boot()
 
     async def restart_database(self):
         try:
@@ -155,7 +131,7 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
         with trio.fail_after(90 + 30 * ROUNDS):
             async with trio.open_nursery() as nursery:
                 for node in nodes:
-                    nursery.start_soon(node.start)
+                    nursery.start_soon(node.boot)
             async with trio.open_nursery() as nursery:
                 for client in clients:
                     nursery.start_soon(client.run, enough)
@@ -169,10 +145,8 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
             async with nodes[0].connect() as k:
                 logs = [await whole_log(await k.session(client.name)) for client in clients]
     finally:
-        with trio.CancelScope(shield=True):
-            for node in nodes:
-                if node.process is not None:
-                    await node.stop(signal.SIGKILL)
+        for node in nodes:
+            node.kill()
     effects = Counter((tmp_path / "effects").read_text().splitlines())
     assert set(effects.values()) == {1}
     restarts = 0
@@ -185,7 +159,7 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
             assert (record.status, record.text) == ("completed", "first second ")
             assert all(effects[call.args["label"]] for call in record.calls if call.status == "completed")
             restarts += record.attempts - 1
-    output = (tmp_path / "nodes.log").read_text()
+    output = "".join(node.log for node in nodes)
     assert shared_server().password not in output and "Traceback" not in output
     turns = sum(len(client.acknowledged) for client in clients)
     slowest = {fault: round(max(seconds), 2) for fault, seconds in chaos.takeovers.items()}

@@ -117,3 +117,16 @@ async def test_a_store_that_cannot_write_stops_the_kernel(url):
             session = await k.session()
             query(url, "DROP TABLE turn_kernel.log")
             await session.set_directory(".")
+
+
+async def test_a_node_that_renews_but_cannot_commit_is_unhealthy_and_says_why(rig, nursery, caplog):
+    a = await rig.boot("a")
+    session = await a.session("s")
+    a.link.admit_none()
+    a.link.set_trap("lose request")
+    nursery.start_soon(session.send, "effect:once")
+    await eventually(lambda: not a.healthy)
+    assert "waiting for the store" in caplog.text
+    a.link.reconnect()
+    await first(session, kernel.TurnEnded)
+    await eventually(lambda: a.healthy)

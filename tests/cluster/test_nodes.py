@@ -210,8 +210,10 @@ async def test_deleting_through_a_non_owner_ends_the_owners_subscribers(rig, clo
 async def test_lost_notifications_only_delay(rig, clock):
     a, b, _, there, turn, ask = await owned_by_a(rig, "confirm wait:g")
     a.store.deaf = b.store.deaf = True
-    with trio.fail_after(15):
+    with trio.fail_after(25):
         async with there.subscribe() as events:
+            with trio.move_on_after(10):  # Until it has nothing left to look up.
+                await anext(events)
             await there.answer(ask.ask_id, True)
             await until(events, kernel.AskSettled)
             await a.close()

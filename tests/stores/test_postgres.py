@@ -12,6 +12,7 @@ import kernel
 from kernel.runtime.archive import END
 from kernel.stores import open_store, postgres_sql
 from tests.postgres import empty_store, query, shared_server
+from tests.servers import command
 from tests.support import first, whole_log
 
 from .test_contract import ALL, commit, creation, following, row
@@ -203,8 +204,9 @@ async def test_an_export_moves_from_sqlite_to_postgres_whole(url, tmp_path):
         await turn.say(f"{await turn.confirm('Go?') if turn.input == 'gated' else turn.input}")
 
     async def exported(store):
-        command = [sys.executable, "-m", "kernel", "sessions", "export", "--store", store]
-        return (await trio.run_process(command, capture_stdout=True)).stdout
+        return (
+            await trio.run_process(command("sessions", "export", "--store", store), capture_stdout=True)
+        ).stdout
 
     path = str(tmp_path / "old.db")
     async with kernel.open_kernel(agent, store=path) as k:
@@ -218,9 +220,7 @@ async def test_an_export_moves_from_sqlite_to_postgres_whole(url, tmp_path):
         await waiting.send("gated")
         ask = await first(waiting, kernel.AskOpened)
     export = await exported(path)
-    await trio.run_process(
-        [sys.executable, "-m", "kernel", "sessions", "import", "-", "--store", url], stdin=export
-    )
+    await trio.run_process(command("sessions", "import", "-", "--store", url), stdin=export)
 
     def events(lines):
         return [line for line in lines.splitlines() if not line.startswith(b'{"format"')]
