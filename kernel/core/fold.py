@@ -180,6 +180,7 @@ class SessionState:
     completed: int = 0
     turns: dict[str, TurnState] = Factory(dict)
     current: TurnState | None = None
+    newest_started: int = 0  # Turns accepted after this event are all still queued, or never ran.
 
     @property
     def status(self) -> SessionStatus:
@@ -210,6 +211,7 @@ class SessionState:
             turn.apply(event)
             if type(event) is e.TurnStarted:
                 self.current = turn
+                self.newest_started = max(self.newest_started, turn.accepted.seq)
             elif type(event) is e.TurnEnded:
                 self.completed += event.status == "completed"
                 del self.turns[event.turn_id]

@@ -111,13 +111,14 @@ class Archive:
         return Snapshot(head.seq, state.status, records, asks, state.directory or default_directory, more)
 
     async def history(
-        self, name: str, own_seq: int, before: str | None, limit: int | None
+        self, name: str, own_seq: int, newest_started: int, before: str | None, limit: int | None
     ) -> list[TurnRecord]:
         """The turns that came before the one accepted at `own_seq`, with every value whole."""
         wanted = EVERYTHING if limit is None else check_count(limit, "the limit")
-        position = await self._position(name, before)
+        # Starting there passes over the queue, and usually over this turn too.
+        position = min(await self._position(name, before), newest_started + (newest_started > own_seq))
         found: list[TurnState] = []
-        size = min(wanted + 1, 200)
+        size = min(wanted, 200)
         while len(found) < wanted and (page := await self._turns(name, position, END, size)):
             position = page[0].accepted.seq
             # An interrupting turn is accepted later than the queue that it passes, and runs earlier.

@@ -118,7 +118,8 @@ class Turn:
         if self.slice is not None:
             return []
         attempt = self._attempt
-        return await attempt.host.archive.history(self.session_name, attempt.turn.accepted.seq, before, limit)
+        span = attempt.turn.accepted.seq, attempt.actor.state.newest_started
+        return await attempt.host.archive.history(self.session_name, *span, before, limit)
 
     async def inbox(self) -> list[str]:
         """Take the messages that were sent with `if_busy="steer"`. They are not for sub-agents."""
