@@ -1,6 +1,6 @@
-// Open asks: approval cards and forms. A card is drawn once, and never takes the focus.
+// Open asks: approval cards and forms. A card is not redrawn as events come, and never takes the focus.
 
-import { arrange, button, cached, el, exact, visible, when } from "./dom.js";
+import { arrange, button, el, exact, visible, when } from "./dom.js";
 import { Form } from "./form.js";
 import { announce, attempt } from "./notices.js";
 
@@ -17,7 +17,9 @@ export class Cards {
   }
 
   update(transcript) {
-    for (const ask of transcript.asks.values()) cached(this.#cards, ask, () => card(ask, this.#session));
+    for (const ask of transcript.asks.values()) {
+      if (!this.#cards.get(ask)?.stillTrue()) this.#cards.set(ask, card(ask, this.#session));
+    }
     const shown = [];
     for (const [ask, card] of this.#cards) {
       // An ask that a restart released can still be answered, and its form is kept for when it returns.
@@ -84,5 +86,14 @@ function card(ask, session) {
     clearTimeout(arming);
     arming = setTimeout(() => (yes.ariaDisabled = no.ariaDisabled = null), ARMING_MS);
   };
-  return { node, arm, passedOver: false };
+  // After a deploy, an ask with a key of its own can return with other content. Each opening has a new schema.
+  const content = () => JSON.stringify([ask.prompt, ask.schema, ask.details, ask.call]);
+  const drawn = content();
+  let checked = ask.schema;
+  const stillTrue = () => {
+    if (checked === ask.schema) return true;
+    checked = ask.schema;
+    return content() === drawn;
+  };
+  return { node, arm, stillTrue, passedOver: false };
 }

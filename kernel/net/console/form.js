@@ -11,9 +11,11 @@ const nextId = () => `field-${++lastId}`;
 export class Form {
   #fields = new Map(); // By dotted path, as the server names them.
   #general = el("p.problem", { role: "alert" });
+  #root;
 
   constructor(schema) {
-    const root = schema.properties ? this.#group(schema, []) : this.#field("answer", schema, [], true);
+    this.#root = schema;
+    const root = schema.properties ? this.#group(schema, [], []) : this.#field("answer", schema, [], true, []);
     this.node = el("div.fields", null, root.node, this.#general);
     /** The answer as it stands. It may throw a `SyntaxError` with `errors`. */
     this.read = () => root.read() ?? (schema.properties ? {} : "");
@@ -37,13 +39,23 @@ export class Form {
       } else general.push(path ? `${path}: ${text}` : text);
     }
     this.#general.textContent = general.join("\n");
+    // A late reply must not pull the focus out of the message box.
+    if (document.activeElement.matches("#message")) return;
     this.node.querySelector(".invalid :is(input, select, textarea)")?.focus();
   }
 
-  #group(schema, path) {
+  // A reference that leads back to itself is left as it is, and so becomes a box for JSON.
+  #resolve(schema, followed) {
+    const { $ref: reference, ...own } = schema ?? {};
+    if (!reference?.startsWith("#/") || followed.includes(reference)) return schema;
+    followed.push(reference);
+    return { ...reference.split("/").slice(1).reduce((at, step) => at?.[step], this.#root), ...own };
+  }
+
+  #group(schema, path, followed) {
     const fields = Object.entries(schema.properties).map(([name, inner]) => [
       name,
-      this.#field(name, inner, [...path, name], schema.required?.includes(name) ?? false),
+      this.#field(name, inner, [...path, name], schema.required?.includes(name) ?? false, [...followed]),
     ]);
     const entries = () => fields.map(([name, field]) => [name, field.read()]);
     return {
@@ -53,15 +65,17 @@ export class Form {
     };
   }
 
-  #field(name, given, path, required) {
+  #field(name, written, path, required, followed) {
+    const given = this.#resolve(written, followed);
     const options = given.anyOf?.filter((option) => option.type !== "null") ?? [];
     const types = [given.type].flat();
     const nullable = types.includes("null") || options.length < given.anyOf?.length;
     const kinds = types.filter((type) => type !== "null");
     const schema = { ...given, type: kinds.length === 1 ? kinds[0] : undefined };
-    if (options.length === 1) Object.assign(schema, { anyOf: undefined }, options[0]);
+    if (options.length === 1) Object.assign(schema, { anyOf: undefined }, this.#resolve(options[0], followed));
+    schema.items = this.#resolve(schema.items, followed);
     const needed = required && !nullable;
-    const input = schema.properties ? this.#group(schema, path) : inputFor(schema, needed);
+    const input = schema.properties ? this.#group(schema, path, followed) : inputFor(schema, needed);
 
     const [id, hint, problem] = [nextId(), el("p.hint", { id: nextId() }), el("p.problem", { id: nextId() })];
     hint.append([schema.description, input.hint].filter(Boolean).join(" "));
@@ -105,7 +119,7 @@ function inputFor(schema, needed) {
   }
   if (schema.type === "integer" || schema.type === "number") {
     const node = el("input", { value: "default" in schema ? exact(schema.default) : "", autocomplete: "off" });
-    if (schema.minimum >= 0) node.inputMode = schema.type === "integer" ? "numeric" : "decimal";
+    if (Number.isFinite(schema.minimum) && schema.minimum >= 0) node.inputMode = schema.type === "integer" ? "numeric" : "decimal";
     return { node, read: () => number(node.value.trim()) };
   }
   if (schema.type === "array" && schema.items?.type === "string") {

@@ -1,0 +1,258 @@
+"""The JavaScript client alone, in an empty page: its fold, and how it heals."""
+
+import json
+
+import attrs
+import pytest
+
+from kernel.core.codec import event_from_json, event_to_json
+from kernel.core.events import EVENT_TYPES, AnswerKept
+from kernel.core.fold import SessionState, fold_turns
+from tests.console.pages import home, script
+
+# Real sockets, which a test can make deaf, and timers that run only when it says.
+RIG = """
+    window.sockets = [];
+    window.WebSocket = class extends WebSocket {
+        sent = [];
+        constructor(...args) {
+            super(...args);
+            sockets.push(Object.assign(this, {dialledAt: now, deaf: window.deaf}));
+            for (const type of ["message", "close"]) {
+                this.addEventListener(type, (event) => this.deaf && event.stopImmediatePropagation());
+            }
+        }
+        send(text) {
+            this.sent.push(JSON.parse(text).method);
+            super.send(text);
+        }
+    };
+    const [timers, realTimeout] = [new Set(), setTimeout];
+    window.now = 0;
+    performance.now = () => now;
+    window.setTimeout = (run, ms) => [...timers.add({run, at: now + ms})].at(-1);
+    window.clearTimeout = (timer) => timers.delete(timer);
+    window.pass = (ms) => {
+        const end = now + ms;
+        for (let next; (next = [...timers].sort((a, b) => a.at - b.at)[0])?.at <= end; next.run()) {
+            timers.delete(next);
+            now = next.at;
+        }
+        now = end;
+    };
+    window.until = async (test) => {
+        for (const start = Date.now(); !(await test()); await new Promise((wake) => realTimeout(wake, 2))) {
+            if (Date.now() - start > 30_000) throw new Error(`never true: ${test}`);
+        }
+    };
+    window.states = [];
+    window.client = kernel.connect(url, {token, onState: (state) => states.push(state)});
+    window.session = await client.session();
+    window.code = (promise) => promise.then(() => "no error", (error) => error.code);
+"""
+
+
+@pytest.fixture
+def run(profile, server):
+    return blank(profile, server)
+
+
+def blank(profile, server):
+    page = profile().new_page()
+    page.goto(f"{home(server)}health")
+    script(page, server, RIG)
+    return lambda body, value=None: script(page, server, body, value)
+
+
+def python_fold(events):
+    session = SessionState()
+    for event in events:
+        session.apply(event)
+    unshown = attrs.filters.exclude("steps", "images")
+    return {
+        "seq": session.seq,
+        "status": session.status,
+        "directory": session.directory,
+        "asks": [attrs.asdict(ask) for turn in session.turns.values() for ask in turn.open_asks.values()],
+        "turns": [attrs.asdict(turn.record, filter=unshown) for turn in fold_turns(events).values()],
+    }
+
+
+def only_fields_of(model, value):
+    """JavaScript's records have more fields, for drawing."""
+    if isinstance(model, dict) and model.keys() & {"id", "turns"}:
+        return {name: only_fields_of(model[name], value[name]) for name in model}
+    if isinstance(model, list) and len(model) == len(value):
+        return list(map(only_fields_of, model, value))
+    return value
+
+
+def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
+    run = blank(profile, own_server)
+    run("""
+        window.log = [];
+        session.subscribe({after: 0}, (events) => log.push(...events));
+        await session.setDirectory(".");
+        const images = [{media_type: "image/png", data: "AAAA"}];
+        window.turn = await session.send("everything gate", {images, metadata: {from: "test"}});
+        await until(() => log.filter((event) => event.type === "call_started").length === 6);
+        await until(() => log.some((event) => event.type === "call_progressed"));
+        await session.send("read", {ifBusy: "steer"});
+        await session.cancel(await session.send("never"));
+        await session.send("markup");
+    """)
+    own_server.start()
+    run("""
+        await until(() => (client.probe(), log.some((event) => event.type === "inbox_read")));
+        await session.send("unread", {ifBusy: "steer"});
+    """)
+    (own_server.directory / "gate").touch()
+    log = run("""
+        const asks = () => log.filter((event) => event.type === "ask_opened");
+        await session.answer(asks()[0].ask_id, true);
+        await until(() => asks().length === 3);
+        await session.answer(asks()[2].ask_id, null);
+        await until(() => log.filter((event) => event.type === "turn_ended").length === 4);
+        return log;
+    """)
+    # An answer cannot be timed to fall between two attempts, so one is put there.
+    cut = next(i for i, event in enumerate(log) if event["type"] == "attempt_ended")
+    ask = next(event for event in log if event["type"] == "ask_opened")
+    kept = event_to_json(AnswerKept(log[cut]["seq"], ask["turn_id"], ask["ask_id"], "denied", False))
+    log.insert(cut + 1, kept)
+    events = list(map(event_from_json, log))
+    assert set(map(type, events)) == set(EVENT_TYPES)
+
+    folded = run(
+        """
+        const transcript = new kernel.Transcript();
+        return JSON.parse(value).map((event) => {
+            transcript.apply(event);
+            const {seq, status, directory, turns, asks} = transcript;
+            return JSON.stringify({seq, status, directory, turns, asks: [...asks.values()]});
+        });
+        """,
+        json.dumps(log),
+    )
+    for count, state in enumerate(map(json.loads, folded), 1):
+        expected = python_fold(events[:count])
+        assert only_fields_of(expected, state) == expected, log[count - 1]
+        for speaker in (each for turn in state["turns"] for each in (turn, *turn["calls"])):
+            for kind in ("text", "reasoning"):
+                assert (
+                    "".join(part["text"] for part in speaker["parts"] if part["type"] == kind)
+                    == speaker[kind]
+                )
+
+
+def test_a_silent_link_is_replaced_with_no_gap_and_no_second_turn(run):
+    found = run("""
+        const seqs = [];
+        session.subscribe({}, (events) => seqs.push(...events.map((event) => event.seq)));
+        await session.wait(await session.send("one"));
+        sockets[0].deaf = true;
+        const sending = session.send("two");
+        const witness = await kernel.connect(url, {token}).session(session.name);
+        await until(async () => (await witness.snapshot()).turns.length === 2);
+        pass(9999);
+        const early = [client.state, sockets[0].sent.at(-1)];
+        pass(551);
+        await session.wait(await sending);
+        const {seq, turns} = await session.snapshot();
+        await until(() => seqs.at(-1) === seq);
+        return {early, states, seqs, inputs: turns.map((turn) => turn.input)};
+    """)
+    assert found["early"] == ["connected", "ping"]
+    assert found["states"] == ["connected", "backoff", "connecting", "connected"]
+    assert found["seqs"] == list(range(1, len(found["seqs"]) + 1))
+    assert found["inputs"] == ["one", "two"]
+
+
+def test_an_idle_link_is_probed_and_kept(run):
+    assert run("""
+        for (let i = 0; i < 20; i++) {
+            pass(5000);
+            await session.snapshot();
+        }
+        return [sockets.length, sockets[0].sent.filter((method) => method === "ping").length];
+    """) == [1, 20]
+
+
+def test_waking_probes_at_once_and_skips_the_backoff(run):
+    assert run("""
+        sockets[0].deaf = true;
+        document.dispatchEvent(new Event("visibilitychange", {bubbles: true}));
+        pass(5050);
+        const probed = client.state;
+        dispatchEvent(new Event("online"));
+        return [probed, client.state];
+    """) == ["backoff", "connecting"]
+
+
+def test_a_link_too_slow_for_a_probe_is_given_longer_next_time(run):
+    assert (
+        run("""
+        sockets[0].deaf = true;
+        pass(10_550);
+        await session.snapshot();
+        sockets[1].deaf = true;
+        pass(14_000);
+        return client.state;
+    """)
+        == "connected"
+    )
+
+
+def test_backoff_grows_and_a_call_gives_up(run):
+    gaps, code = run("""
+        window.deaf = sockets[0].deaf = true;
+        const call = code(session.snapshot());
+        pass(200_000);
+        return [sockets.slice(2, 9).map((socket, i) => socket.dialledAt - sockets[i + 1].dialledAt), await call];
+    """)
+    for gap, delay in zip(gaps, (1000, 2000, 4000, 8000, 15_000, 15_000, 15_000), strict=True):
+        assert delay * 2 / 3 <= gap - 10_000 <= delay
+    assert code == "unreachable"
+
+
+def test_a_refused_token_blocks_until_there_is_another(run):
+    assert run("""
+        const seen = [];
+        session.subscribe({after: 0}, (events) => seen.push(...events));
+        client.setToken("wrong");
+        const refused = await code(session.send("lost"));
+        pass(600_000);
+        dispatchEvent(new Event("online"));
+        const blocked = [client.state, sockets.length];
+        client.setToken(token);
+        await session.send("found");
+        await until(() => seen.length);
+        return [refused, blocked, seen[0].input];
+    """) == ["not_authorized", ["blocked", 2], "found"]
+
+
+def test_bad_requests_fail_and_leave_the_connection_alone(run):
+    assert run("""
+        const cursor = new Promise((_, reject) => session.subscribe({after: 99}, () => {}, reject));
+        const requests = [cursor, session.send("\\ud83d"), session.answer("a", NaN), session.send("é".repeat(13e6))];
+        const codes = await Promise.all(requests.map(code));
+        client.close();
+        return [...codes, await code(session.snapshot()), sockets.length];
+    """) == ["invalid_cursor", "invalid_input", "invalid_input", "limit_exceeded", "kernel_closed", 1]
+
+
+def test_a_watch_picks_up_a_queued_turn_that_later_ones_passed(run, name):
+    assert run(
+        """
+        await session.send(`hold ${value}`);
+        const passed = await session.send("passed");
+        await session.cancel(await session.send("removed"));
+        const urgent = await session.send(`stream ${value}`, {ifBusy: "interrupt"});
+        const {transcript} = session.watch(() => {}, {limit: 2});
+        await until(() => transcript.current?.id === urgent);
+        await session.cancel(urgent);
+        await until(() => transcript.turn(passed)?.ended_at);
+        return [transcript.turn(passed).text, transcript.status];
+        """,
+        name,
+    ) == ["You said passed", "idle"]
