@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from random import Random
+from random import Random, getstate, seed, setstate
 from typing import Any
 
 import outcome
@@ -43,6 +43,8 @@ class Loop:
         self._next: list[Callable[[], object]] = []
         self._ended: list[outcome.Outcome[None]] = []
         self._undo = ExitStack()
+        self._undo.callback(setstate, getstate())
+        seed(random.getrandbits(64))  # For the jitter in retries, and for whatever an agent draws.
         # Trio has no public way to seed its scheduler or to pace its threads.
         self.replace(_run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
         self.replace(_run, "_r", Random(random.getrandbits(64)))

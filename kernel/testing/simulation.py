@@ -35,6 +35,7 @@ class Node:
         self.error: Exception | None = None  # What `open_kernel` raised when the disk failed.
         self.state: Literal["booting", "up", "stopping", "down"] = "booting"
         self.disk = Disk(store, random, self.crash, partial(stored, self))
+        self.gone = trio.Event()
         self._booted, self._stop = trio.Event(), trio.Event()
 
     async def ready(self) -> LocalKernel:
@@ -50,8 +51,8 @@ class Node:
         if hasattr(self, "kernel"):
             self.kernel._host.abandon(KernelClosed(DEAD))
         self.state = "down"
-        self._booted.set()
-        self._stop.set()
+        for event in (self._booted, self._stop, self.gone):
+            event.set()
 
     def shut_down(self) -> None:
         """Begin a clean stop. If a tool is running, the drain needs the clock to move."""
