@@ -34,11 +34,15 @@ class Journal:
         self._pending[writer] = None
         self._wanted.set()
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending) or self._writing
+
     async def next_commit(self) -> None:
         await self._committed.wait()
 
     async def flush(self) -> None:
-        while self._pending or self._writing:
+        while self.busy:
             await self.next_commit()
 
     @trio.lowlevel.enable_ki_protection

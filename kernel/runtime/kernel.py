@@ -28,8 +28,8 @@ from .turn import Agent
 DEFAULT_STORE = "sessions.db"
 DEFAULT_LIMITS = Limits()
 MAX_ATTEMPTS = 100
-# After the drain, how long a stop waits for the store, and then for cancelled tasks before naming them.
-FLUSH_SECONDS = 1.5
+# After the drain, how long a stop waits for each commit, and then for cancelled tasks before naming them.
+COMMIT_SECONDS = 1.5
 UNWIND_SECONDS = 0.5
 
 
@@ -106,12 +106,13 @@ class LocalKernel(Kernel):
                     await host.journal.next_commit()
         for actor in host.actors.values():
             actor.suspend()
-        deadline = trio.current_time() + FLUSH_SECONDS
-        with trio.move_on_at(deadline):
-            await host.journal.flush()
+        with trio.move_on_after(COMMIT_SECONDS) as flushing:
+            while host.journal.busy:
+                await host.journal.next_commit()
+                flushing.relative_deadline = COMMIT_SECONDS
         host.abandon(KernelClosed("the kernel has stopped"))
         host.nursery.cancel_scope.cancel()
-        with trio.move_on_at(deadline) as closing:
+        with trio.move_on_at(flushing.deadline) as closing:
             await host.store.aclose()
         if closing.cancelled_caught:
             log.error("the store did not finish in time; the next boot will treat this stop as a crash")

@@ -148,3 +148,19 @@ async def test_idle_sessions_leave_memory():
             await run(await k.session(str(number)))
         await raised((await k.session("0")).cancel("nothing"))
         assert not (k._host.actors or k._host.hub.watched or k._host.hub.latest)
+
+
+async def test_a_stop_waits_for_as_long_as_the_store_keeps_committing(autojump_clock, monkeypatch):
+    class Slow(MemoryStore):
+        async def append(self, appends):
+            await trio.sleep(1)
+            return await super().append(appends)
+
+    monkeypatch.setattr("kernel.runtime.journal.SESSIONS_PER_COMMIT", 1)
+    store = Slow()
+    async with kernel.open_kernel(echo, store=store) as k:
+        for name in "abcd":
+            await (await k.session(name)).send("hang")
+    async with kernel.open_kernel(echo, store=store) as k:
+        causes = [(await first(await k.session(name), kernel.AttemptEnded)).cause for name in "abcd"]
+    assert causes == ["shutdown"] * 4
