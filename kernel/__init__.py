@@ -1,7 +1,7 @@
 """turn-kernel: AI-agent sessions whose turns survive Stop, a crash and a deploy."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .core.errors import (
     AskDeclined,
@@ -66,12 +66,14 @@ from .runtime.tools import Tool, tool
 from .runtime.turn import Turn
 
 __all__ = [
+    "AcpAgent",
     "AnswerKept",
     "Ask",
     "AskDeclined",
     "AskExpired",
     "AskOpened",
     "AskSettled",
+    "Assistant",
     "AttemptEnded",
     "CallEnded",
     "CallOpened",
@@ -95,9 +97,11 @@ __all__ = [
     "KeyConflict",
     "LimitExceeded",
     "Limits",
+    "McpServer",
     "MissingExtra",
     "NotAuthorized",
     "OutcomeUnknown",
+    "Principal",
     "ProcessFailed",
     "ProcessResult",
     "ReasoningAdded",
@@ -130,25 +134,37 @@ __all__ = [
     "Unreachable",
     "Usage",
     "UsageReported",
+    "connect",
     "current_call",
     "open_kernel",
+    "serve",
     "tool",
 ]
 
 # Loaded on first use, so that a program pays only for the parts that it needs.
-_LAZY = {
-    "AcpAgent": ".agents.acp",
-    "Assistant": ".agents.assistant",
-    "McpServer": ".agents.mcp",
-    "Principal": ".net.access",
-    "connect": ".net.client",
-    "serve": ".net.server",
-}
+if TYPE_CHECKING:
+    from . import models as models
+    from . import smooth as smooth
+    from . import testing as testing
+    from .agents.acp import AcpAgent
+    from .agents.assistant import Assistant
+    from .agents.mcp import McpServer
+    from .net.access import Principal
+    from .net.client import connect
+    from .net.server import serve
+else:
+    _LAZY = {
+        "AcpAgent": ".agents.acp",
+        "Assistant": ".agents.assistant",
+        "McpServer": ".agents.mcp",
+        "Principal": ".net.access",
+        "connect": ".net.client",
+        "serve": ".net.server",
+    }
 
-
-def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(import_module(_LAZY[name], __name__), name)
-    if name in ("models", "smooth", "testing"):
-        return import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name in _LAZY:
+            return getattr(import_module(_LAZY[name], __name__), name)
+        if name in ("models", "smooth", "testing"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
