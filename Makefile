@@ -15,6 +15,12 @@ lint: .venv/.dev
 	$(BIN)/mypy --strict kernel
 	$(BIN)/lint-imports
 
+fuzz: .venv/.dev
+	$(BIN)/python -m tests.sim $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak $(ARGS)
+
 bench: .venv/.dev .venv-peers/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
