@@ -68,6 +68,10 @@ class Access:
         self._allows = principal.allows
         self._known: dict[str, LocalSession] = {}
 
+    def renew(self, principal: Principal) -> None:
+        """Take the rules that the hook now gives for the same name."""
+        self._allows = principal.allows
+
     async def open(self, name: str | None, *, create: bool = True, metadata: Json = None) -> LocalSession:
         """Open a session for reading, or create it. With no name, it gets a fresh one."""
         name = name_or_new(name)

@@ -111,6 +111,10 @@ class RemoteKernel(Kernel):
         """Check the connection now, or try again now if there is none: call it when an app wakes up."""
         self._supervisor.probe()
 
+    def set_token(self, token: str) -> None:
+        """Connect again with this token. Calls and subscriptions carry on."""
+        self._supervisor.set_token(token)
+
     async def session(
         self, name: str | None = None, *, create: bool = True, metadata: Json = None
     ) -> RemoteSession:

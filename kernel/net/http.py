@@ -120,14 +120,19 @@ async def serve_page(stream: trio.abc.Stream, request: Request, healthy: bool) -
         status, (media_type, body) = 200, page
     else:
         status, media_type, body = 404, "text/plain", b"there is no such page\n"
-    await _respond(stream, status, media_type, body, request.method != "HEAD")
+    # A page on another site may import a module only if told so. Connecting is judged apart.
+    extra = ["Access-Control-Allow-Origin: *"] if request.path == "/client.js" else []
+    await _respond(stream, status, media_type, body, extra, whole=request.method != "HEAD")
 
 
 async def refuse(stream: trio.abc.Stream, refusal: Refusal) -> None:
-    await _respond(stream, refusal.status, "text/plain; charset=utf-8", f"{refusal}\n".encode(), True)
+    extra = {401: ["WWW-Authenticate: Bearer"], 405: ["Allow: GET, HEAD"]}.get(refusal.status, [])
+    await _respond(stream, refusal.status, "text/plain; charset=utf-8", f"{refusal}\n".encode(), extra)
 
 
-async def _respond(stream: trio.abc.Stream, status: int, media_type: str, body: bytes, whole: bool) -> None:
+async def _respond(
+    stream: trio.abc.Stream, status: int, media_type: str, body: bytes, extra: list[str], whole: bool = True
+) -> None:
     lines = [
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}",
         f"Content-Type: {media_type}",
@@ -137,7 +142,7 @@ async def _respond(stream: trio.abc.Stream, status: int, media_type: str, body: 
         "Referrer-Policy: no-referrer",
         "Cache-Control: no-cache",
         "Connection: close",
-        *{401: ["WWW-Authenticate: Bearer"], 405: ["Allow: GET, HEAD"]}.get(status, ()),
+        *extra,
     ]
     await stream.send_all("\r\n".join([*lines, "", ""]).encode() + (body if whole else b""))
     with trio.move_on_after(CLOSE_SECONDS):

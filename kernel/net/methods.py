@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -77,6 +77,14 @@ class _Encoder:
 _encode = _Encoder().encode
 
 
+def _further_actions(method: str, params: Json) -> Iterator[Action]:
+    """What a request amounts to, besides the action that bears its name."""
+    if method == "fork" or params.get("subscribe") is True:
+        yield "read"
+    if params.get("if_busy") == "interrupt":
+        yield "cancel"
+
+
 def _reference(session: LocalSession) -> Json:
     return {"session": session.name, "uid": session.uid}
 
@@ -95,7 +103,7 @@ class Methods:
             unknown = InvalidInput(f"there is no method {request.method!r:.80}")
             return await request.refuse(unknown, UNKNOWN_METHOD)
         try:
-            run = partial(self._run, method, request, await self._subject(method, request.params))
+            run = partial(self._run, method, request, await self._subject(method, request))
             if method.pace == "instant":
                 await run()
             elif method.pace == "watch":
@@ -105,8 +113,8 @@ class Methods:
         except Exception as error:
             await request.refuse(error)
 
-    async def _subject(self, method: _Method, params: Json) -> tuple[LocalSession, ...]:
-        if type(params) is not dict:
+    async def _subject(self, method: _Method, request: Request) -> tuple[LocalSession, ...]:
+        if type(params := request.params) is not dict:
             raise InvalidInput("params must be an object")
         if not method.required <= params.keys():
             raise InvalidInput(f"missing params: {', '.join(sorted(method.required - params.keys()))}")
@@ -114,7 +122,10 @@ class Methods:
             raise InvalidInput(f"unknown params: {sorted(params.keys() - method.allowed)!r:.200}")
         if method.action is None:
             return ()
-        return (await self._access.session(params.pop("session"), method.action, params.pop("uid", None)),)
+        session = await self._access.session(params.pop("session"), method.action, params.pop("uid", None))
+        for action in _further_actions(request.method, params):
+            await self._access.check(action, session.name, session.owner)
+        return (session,)
 
     async def _run(self, method: _Method, request: Request, subject: tuple[LocalSession, ...]) -> None:
         try:
@@ -178,7 +189,6 @@ class Methods:
     ) -> None:
         if _flag(subscribe, "subscribe"):
             self._check_free(request.id)
-            await self._access.check("read", session.name, session.owner)
         if images is not None and type(images) is not list:
             raise InvalidInput("images must be a list")
         decoded = [Image.from_json(image) for image in images or ()]
@@ -251,6 +261,7 @@ class Methods:
         async with session.subscribe(turn=check_name(turn_id, "the turn id")) as subscription:
             while await subscription.batch():
                 pass
+        await self._access.check("read", session.name, session.owner)
         async with self._reads:
             await request.reply(to_json(await session.wait(turn_id)))
 
@@ -267,6 +278,7 @@ class Methods:
                 done = False
                 while not done:
                     events = await subscription.batch()
+                    await self._access.check("read", session.name, session.owner)
                     done = not events or (turn is not None and type(events[-1]) is TurnEnded)
                     await self._send_events(start, events, done)
         except Exception as error:

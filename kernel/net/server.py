@@ -15,10 +15,10 @@ from ..core.values import check_count
 from ..runtime.kernel import LocalKernel
 from ..runtime.nurseries import plain_errors
 from . import http
-from .access import Access, Authorize, Principal, identify
+from .access import OPERATOR, Access, Authorize, Principal, identify
 from .connection import PARTING_SECONDS, TICK_SECONDS, Connection, Protocol, log
 from .errors import CannotListen
-from .link import CLOSE_SECONDS, TOKEN_REFUSED, Link
+from .link import CLOSE_SECONDS, GOING_AWAY, SERVER_FAULT, TOKEN_REFUSED, Link
 from .methods import NATIVE
 from .outbox import Flusher
 from .wire import check_token
@@ -26,6 +26,10 @@ from .wire import check_token
 LOOPBACK = "127.0.0.1"
 # Past this many sockets that have yet to show a token, the oldest is dropped, so that they lock nobody out.
 STRANGERS = 4096
+RECHECK_SECONDS = 60
+UNCHECKED = "the server could not check the token"
+# An address that means "all of them" is not one that a browser can visit.
+_VISITABLE = {"": LOOPBACK, "0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 async def listen(host: str = LOOPBACK, port: int = 0) -> list[trio.SocketListener]:
@@ -45,6 +49,10 @@ async def listen(host: str = LOOPBACK, port: int = 0) -> list[trio.SocketListene
         raise CannotListen(f"cannot listen on {host}:{port}: {reason}") from None
 
 
+def _url(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 class Server:
     _nursery: trio.Nursery
 
@@ -61,7 +69,7 @@ class Server:
     ) -> None:
         self.port = port
         self.token = token
-        self.url = f"{'wss' if tls else 'ws'}://{f'[{host}]' if ':' in host else host}:{port}"
+        self.url = _url("wss" if tls else "ws", host, port)
         self._kernel = kernel
         self._host = host
         self._authorize = authorize
@@ -77,7 +85,8 @@ class Server:
     def console_url(self) -> str:
         """The token is in the fragment, which a browser sends to nobody."""
         fragment = f"#token={quote(self.token, safe='')}" if self.token else ""
-        return f"http{self.url.removeprefix('ws')}/{fragment}"
+        host = _VISITABLE.get(self._host, self._host)
+        return f"{_url('https' if self._tls else 'http', host, self.port)}/{fragment}"
 
     def attach(self, stream: trio.abc.Stream) -> None:
         """Serve a stream as if a listener had accepted it."""
@@ -152,15 +161,7 @@ class Server:
         request.check_origin(self._origins, self._host, self._tls is not None)
         if request.path not in self._protocols:
             raise http.Refusal(404, f"WebSockets are served at {' and '.join(self._protocols)}")
-        token = request.token
-        try:
-            principal = await identify(token, self.token, self._authorize)
-        except Exception as error:
-            trace = "".join(traceback.format_exception(error))
-            for written in (str(token), repr(token)[1:-1]):
-                trace = trace.replace(written, "[token]")
-            log.error("the authorize hook failed\n%s", trace)
-            raise http.Refusal(500, "the server could not check the token") from None
+        principal = await self._identify(token := request.token)
         if not self._healthy:
             raise http.Refusal(503, "the server is stopping")
         if len(self._connections) >= (limit := self._kernel.limits.connections):
@@ -169,6 +170,32 @@ class Server:
         if principal is None and http.SUBPROTOCOL not in request.subprotocols:
             raise http.Refusal(401, "the token was refused" if token else "a token is required")
         return principal
+
+    async def _identify(self, token: str | None) -> Principal | None:
+        try:
+            return await identify(token, self.token, self._authorize)
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error))
+            for written in (str(token), repr(token)[1:-1]):
+                trace = trace.replace(written, "[token]")
+            log.error("the authorize hook failed\n%s", trace)
+            raise http.Refusal(500, UNCHECKED) from None
+
+    async def _recheck(self, token: str | None, access: Access, link: Link, scope: trio.CancelScope) -> None:
+        """Heartbeats can keep a connection for ever, and it must not outlast its token."""
+        with scope:
+            while True:
+                await trio.sleep(RECHECK_SECONDS)
+                try:
+                    with trio.fail_after(self._kernel.limits.handshake_seconds):
+                        who = await self._identify(token)
+                except (http.Refusal, trio.TooSlowError):
+                    return link.close(SERVER_FAULT, UNCHECKED)
+                if who is None:
+                    return await _turn_away(link)
+                if who.name != access.principal:
+                    return link.close(GOING_AWAY, "the token now stands for someone else")
+                access.renew(who)
 
     async def _converse(self, stream: trio.abc.Stream, request: http.Request, who: Principal | None) -> None:
         limits = self._kernel.limits
@@ -181,15 +208,18 @@ class Server:
         )
         subprotocol = http.SUBPROTOCOL if http.SUBPROTOCOL in request.subprotocols else None
         if who is None:
-            log.info("refused a request: the token was refused")
             return await link.run(partial(_turn_away, link), subprotocol)
         log.debug("%r connected", who.name)
         async with trio.open_nursery() as requests:
             connection = Connection(link, Access(self._kernel, who), limits, requests)
             self._connections[connection] = None
+            rechecking = trio.CancelScope()
+            if who is not OPERATOR:
+                requests.start_soon(self._recheck, request.token, connection.access, link, rechecking)
             try:
                 await link.run(partial(connection.talk, self._protocols[request.path]), subprotocol)
             finally:
+                rechecking.cancel()
                 del self._connections[connection]
                 await trio.aclose_forcefully(stream)
             requests.cancel_scope.relative_deadline = PARTING_SECONDS
@@ -197,6 +227,7 @@ class Server:
 
 
 async def _turn_away(link: Link) -> None:
+    log.info("closing a connection: the token was refused")
     link.close(TOKEN_REFUSED, "the token was refused")
 
 

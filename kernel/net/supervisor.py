@@ -1,7 +1,7 @@
 """Keeps a client connected: it dials, probes a silent link, and backs off between tries.
 
 connecting -> connected -> backoff -> connecting ...
-connecting -> blocked, when the token is refused; `probe` tries again
+connecting -> blocked, when the token is refused; `set_token` or `probe` tries again
 any state  -> closed
 """
 
@@ -13,7 +13,7 @@ from typing import Literal, Self
 from urllib.parse import urlsplit
 
 import trio
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from trio_websocket import ConnectionRejected
 
 from ..core.errors import InvalidInput, KernelClosed, KernelError, NotAuthorized, describe
@@ -89,12 +89,19 @@ class Supervisor:
         self._channel: Channel | None = None
         self._problem: KernelError = Unreachable("the connection was lost")
         self._changed, self._poked = trio.Event(), trio.Event()
-        self._scope = trio.CancelScope()
+        self._scope, self._attempting = trio.CancelScope(), trio.CancelScope()
 
     def probe(self) -> None:
         self._poked.set()
         if self.state == "blocked":
             self._enter("connecting")  # At once, so that the caller's next call waits and does not raise.
+
+    def set_token(self, token: str) -> None:
+        self._address = evolve(self._address, token=check_token(token))
+        self._attempting.cancel()
+        if self._channel:
+            self._channel.report("the token was changed")
+        self.probe()
 
     def close(self) -> None:
         if self.state == "connected" and self._channel:
@@ -145,7 +152,7 @@ class Supervisor:
             with self._scope:
                 while True:
                     self._enter("connecting")
-                    before = self._channel
+                    before, address = self._channel, self._address
                     self._problem = await self._attempt()
                     if self.state == "closed":
                         return
@@ -157,7 +164,7 @@ class Supervisor:
                         delay = FIRST_DELAY
                     # A probe asked of the connection that has just failed does not skip the delay.
                     self._poked = trio.Event()
-                    blocked = isinstance(self._problem, NotAuthorized)
+                    blocked = isinstance(self._problem, NotAuthorized) and address is self._address
                     self._enter("blocked" if blocked else "backoff")
                     with trio.move_on_after(math.inf if blocked else delay * (1 - self._jitter() / 3)):
                         await self._poked.wait()
@@ -178,8 +185,8 @@ class Supervisor:
         address = self._address
         reason = f"no answer within {CONNECT_SECONDS} s"
         try:
-            with trio.move_on_after(CONNECT_SECONDS) as connecting:
-                reason = await self._use(await self._dial(), connecting)
+            with trio.move_on_after(CONNECT_SECONDS) as self._attempting:
+                reason = await self._use(await self._dial())
         except ConnectionRejected as refusal:
             said = (refusal.body or b"").decode(errors="replace").strip()[:200]
             reason = f"it answered HTTP {refusal.status_code} {said!r}"
@@ -189,7 +196,7 @@ class Supervisor:
             reason = describe(error.__cause__ or error)
         return Unreachable(f"cannot reach the server at {address.authority}: {reason}")
 
-    async def _use(self, stream: trio.abc.Stream, connecting: trio.CancelScope) -> str:
+    async def _use(self, stream: trio.abc.Stream) -> str:
         address = self._address
         channel = None
         try:
@@ -207,7 +214,7 @@ class Supervisor:
                 headers=[(b"Authorization", f"Bearer {address.token}".encode())] if address.token else [],
             )
             channel = Channel(link)
-            await link.run(partial(self._talk, channel, connecting))
+            await link.run(partial(self._talk, channel))
             said = f": {link.closed.reason!r}" if link.closed and link.closed.reason else ""
             return channel.lost or f"the connection closed{said}"
         finally:
@@ -215,14 +222,14 @@ class Supervisor:
                 channel.report("the connection closed")
             await trio.aclose_forcefully(stream)
 
-    async def _talk(self, channel: Channel, connecting: trio.CancelScope) -> None:
+    async def _talk(self, channel: Channel) -> None:
         with plain_errors():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep_alive, channel, connecting)
+                nursery.start_soon(self._keep_alive, channel)
                 await channel.read()
                 nursery.cancel_scope.cancel()
 
-    async def _keep_alive(self, channel: Channel, connecting: trio.CancelScope) -> None:
+    async def _keep_alive(self, channel: Channel) -> None:
         try:
             hello = await channel.call("hello", {})
             version, self.principal = hello["version"], hello["principal"]
@@ -231,7 +238,7 @@ class Supervisor:
             version = None
         if version != VERSION:
             return channel.report(f"it does not speak version {VERSION} of this protocol")
-        connecting.deadline = math.inf
+        self._attempting.deadline = math.inf
         channel.message_bytes = self.limits.message_bytes
         self._channel = channel
         self._poked = trio.Event()
