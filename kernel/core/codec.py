@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import cattrs
 from cattrs.strategies import configure_union_passthrough
+from cattrs.v import format_exception
 
 from .errors import InvalidInput
 from .events import EVENT_TYPES, Event
@@ -22,6 +23,12 @@ def _exactly(value: object, kind: type) -> object:
     if type(value) is not kind and not (kind is float and type(value) is int):
         raise TypeError(f"expected {kind.__name__}")
     return value
+
+
+def _problem(error: BaseException, kind: type | None) -> str:
+    if get_origin(kind) is Literal:
+        return f"expected one of {', '.join(map(repr, get_args(kind)))}"
+    return format_exception(error, kind)
 
 
 _converter = cattrs.Converter(omit_if_default=True)
@@ -42,7 +49,7 @@ def from_json(data: Json, cls: type[T]) -> T:
     try:
         return _converter.structure(data, cls)
     except (cattrs.BaseValidationError, TypeError, AttributeError) as error:
-        raise InvalidInput("; ".join(cattrs.transform_error(error)[:5])) from None
+        raise InvalidInput("; ".join(cattrs.transform_error(error, "$", _problem)[:5])) from None
 
 
 def event_to_json(event: Event) -> dict[str, Any]:

@@ -39,6 +39,8 @@ def test_sessions_are_managed_in_the_store(cli):
     assert "no session 'a'" in cli("sessions", "export", "a", status=1)
     assert "imported 2 sessions" in cli("sessions", "import", "-", "--store", "new.db", input=export)
     assert cli("sessions", "export", "--store", "new.db") == export
+    spoilt = export.replace('"completed"', '"done"')
+    assert "expected one of 'completed'" in cli("sessions", "import", "-", input=spoilt, status=1)
     assert "no such file" in cli("sessions", "list", "--store", "typo.db", status=1)
 
 
