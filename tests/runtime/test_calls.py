@@ -70,7 +70,9 @@ async def test_an_unstorable_result_fails_its_call_alone(boot, make):
 
 
 @pytest.mark.parametrize("error", [ValueError("bad \ud800"), SystemExit(3), BaseException("odd")], ids=ascii)
-async def test_whatever_an_agent_raises_fails_that_turn_alone(boot, error):
+async def test_whatever_an_agent_raises_fails_that_turn_alone(boot, error, caplog):
+    caplog.set_level("CRITICAL", "kernel")  # pytest-xdist cannot pass on a log that holds a lone surrogate.
+
     async def agent(turn):
         if turn.input == "fail":
             raise error
