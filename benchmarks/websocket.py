@@ -1,0 +1,83 @@
+"""Our two protocols and smooth-operator's in-memory server, under one load client."""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+import kernel
+
+from . import streaming
+from .harness import OURS, PEERS, Figures, command, interleave, measure, server
+from .workload import scratch_file
+
+CONNECTIONS, TURNS = 100, 40
+STREAMS = 300
+TOKEN = "benchmark"
+PEER = "smooth-operator"
+PROTOCOLS = ("smooth", "native")
+AGENTS = {"standard": "benchmarks.turns:agent", "paced": "benchmarks.websocket:paced"}
+
+
+async def paced(turn: kernel.Turn) -> None:
+    offset = trio.current_time() - time.monotonic()
+    for due, token in streaming.timetable(turn.input):
+        await trio.sleep_until(due + offset)
+        await turn.say(token)
+
+
+def under_load(system: str, model: str, **load: int) -> Figures:
+    with scratch_file() as path:
+        if system == PEER:
+            protocol, line = "smooth", command(PEERS, "benchmarks.peers.smooth_server", model)
+        else:
+            protocol = system
+            line = command(OURS, "kernel", "serve", AGENTS[model], store=path, port=0, protocol=protocol)
+        with server(line, TURN_KERNEL_TOKEN=TOKEN) as (url, pid):
+            return measure(PEERS, "peers.load", model, protocol, url=url, token=TOKEN, pid=pid, **load)
+
+
+def compare(rounds: int, model: str, **load: int) -> dict[str, Figures]:
+    systems = (*PROTOCOLS, PEER)
+    return interleave(rounds, {system: partial(under_load, system, model, **load) for system in systems})
+
+
+def _rows(
+    found: dict[str, Figures], title: str, figure: str, show: Callable[[float], str], better: int = 0
+) -> list[tuple[str, str, str, str]]:
+    """`better` is 1 if more is better, -1 if less is, and 0 if a ratio would mean nothing."""
+    theirs, table = found[PEER][figure], []
+    for protocol in PROTOCOLS:
+        ours = found[protocol][figure]
+        ratio = f"{(ours / theirs) ** better:.1f}x" if better else ""
+        table.append((f"WebSocket, {protocol}: {title}", show(ours), f"{show(theirs)} ({PEER})", ratio))
+    return table
+
+
+def rows(rounds: int) -> list[tuple[str, str, str, str]]:
+    """Each is a measure, our figure, the peer's, and how many times better ours is."""
+    turns = compare(rounds, "standard", sessions=CONNECTIONS, turns=TURNS)
+    streams = compare(rounds, "paced", sessions=STREAMS)
+    whole, load = "{:,.0f}".format, f"{STREAMS} streams of {streaming.TOKENS_PER_SECOND} tokens a second"
+    return [
+        *_rows(turns, f"turns a second, {CONNECTIONS} connections", "turns_per_second", whole, 1),
+        *_rows(turns, "µs of the server's CPU a turn", "server_us", whole, -1),
+        *_rows(streams, f"keeps up with {load}", "behind_ms", _keeps_up),
+        *_rows(streams, "cores that they take", "cores", "{:.2f}".format),
+        *_rows(streams, "p99 token delay, ms", "p99_ms", whole),
+        *_rows(streams, "µs of the server's CPU a token", "server_us", "{:.1f}".format, -1),
+    ]
+
+
+def _keeps_up(behind_ms: float) -> str:
+    """A server that falls behind is furthest behind at the last token."""
+    return "yes" if behind_ms < 250 else f"no, {behind_ms / 1000:.1f} s behind"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    for row in rows(parser.parse_args().rounds):
+        print(" | ".join(filter(None, row)))
