@@ -4,14 +4,17 @@ Each duty runs when the store's news calls for it, and on a timer in case the ne
 """
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 
 import trio
 from attrs import evolve
 
 from ..core.commands import Command, Send
+from ..core.errors import CallerError
 from ..stores.base import Head
 from ..stores.shared import Position, SharedStore
+from .actor import Actor
 from .dispatch import Dispatcher, Held
 from .forwarding import Forwarder, Unanswered
 from .host import Host, log
@@ -21,6 +24,9 @@ RENEWALS_PER_LEASE = 6
 REPLY_SECONDS = 3.0
 RETRY_SECONDS = 0.02
 AUDIT_SESSIONS = 1000
+
+# In a task that serves a forwarded command, the epoch at which its sender found this node to be the owner.
+_sent_at: ContextVar[int | None] = ContextVar("sent_at", default=None)
 
 
 class _Duty:
@@ -43,7 +49,7 @@ class Cluster(Dispatcher):
     def __init__(self, host: Host, store: SharedStore) -> None:
         super().__init__(host)
         self._store = store
-        self._forwarder = Forwarder(host, store, super().execute)
+        self._forwarder = Forwarder(host, store, self._execute_forwarded)
         self._live: set[int] = set()
         self._seen: dict[str, Position | None] = {}
         self._contested: set[str] = set()
@@ -61,24 +67,60 @@ class Cluster(Dispatcher):
         self._host.spawn(partial(self._guard, self._listen), "news")
         await super().recover()
 
+    @trio.lowlevel.enable_ki_protection
     async def execute(self, name: str, uid: str, command: Command) -> str | None:
         if isinstance(command, Send) and command.key is None:
             # Whenever its outcome is in doubt, it is repeated.
             command = evolve(command, key=self._host.environment.new_id())
+        # Nothing may overtake a command that could yet be repeated. This line is apart from the session's
+        # own, which forwarded commands join: no name holds a line break.
+        await self._line_up(line := f"\n{name}")
+        try:
+            return await self._execute_anywhere(name, uid, command)
+        finally:
+            self._next_in_line(line)
+
+    async def _execute_anywhere(self, name: str, uid: str, command: Command) -> str | None:
         timeout, rest = REPLY_SECONDS, 0.0
         while True:
             try:
-                return await super().execute(name, uid, command)
+                return await self._execute_here(name, uid, command)
             except Held as held:
-                holder = held.holder
+                owner = held.holder, (await self._host.archive.head(name)).epoch
             with trio.move_on_after(timeout) as waiting:
                 try:
-                    return await self._forwarder.forward(holder, name, uid, command)
+                    return await self._forwarder.forward(*owner, name, uid, command)
                 except Unanswered:
                     await trio.sleep(rest)
                     rest = min(2 * rest + RETRY_SECONDS, 10 * RETRY_SECONDS)
             if waiting.cancelled_caught:
                 timeout *= 2
+
+    async def _execute_here(self, name: str, uid: str, command: Command) -> str | None:
+        while True:
+            actor = self._host.actors.get(name)
+            try:
+                return await super().execute(name, uid, command)
+            except CallerError:
+                # A refusal writes nothing, so the fence has not shown that the actor was up to date.
+                if actor is None:
+                    raise
+                head = actor.head
+                if not self._taken(head, (await self._store.positions([name])).get(name)):
+                    raise
+                actor.refused()
+
+    async def _execute_forwarded(self, epoch: int, name: str, uid: str, command: Command) -> str | None:
+        _sent_at.set(epoch)
+        return await super().execute(name, uid, command)
+
+    async def _actor(self, name: str) -> Actor:
+        # Once the session has changed hands, a letter's sender may have had its answer from another owner.
+        if (epoch := _sent_at.get()) is not None:
+            actor = self._host.actors.get(name)
+            if actor is None or actor.head.epoch > epoch:
+                raise Unanswered
+        return await super()._actor(name)
 
     @trio.lowlevel.enable_ki_protection
     async def _guard(self, run: Callable[[], Awaitable[None]]) -> None:

@@ -104,7 +104,7 @@ class SharedStore(Store):
 
     @abstractmethod
     def post(self, node: int, letter: bytes) -> None:
-        """Leave a letter for a node. It arrives in order, once or not at all."""
+        """Leave a letter for a node. It arrives once or not at all, and in order unless a link broke."""
 
     @abstractmethod
     async def collect(self) -> list[bytes]:

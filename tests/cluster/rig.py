@@ -80,6 +80,8 @@ class Rig:
                         await turn.confirm("Go on?")
                     case ["ask"]:
                         await turn.say((await turn.ask("Where?", Address)).city)
+                    case ["picky"]:
+                        await turn.ask("Where?", Address, check=lambda _: {"city": "\0\udcff"})
                     case ["history"]:
                         self.gates["reading"].set()
                         await turn.history()

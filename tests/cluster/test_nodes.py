@@ -2,6 +2,7 @@
 
 import pytest
 import trio
+import trio.testing
 
 import kernel
 from kernel.testing import check_log
@@ -231,3 +232,74 @@ async def test_a_lost_letter_is_sent_again_and_acts_once(rig, clock, loser):
     await there.send("once")
     assert "post" not in vars(store)
     assert [turn.input for turn in (await there.snapshot()).turns[1:]] == ["once"]
+
+
+def hold_letters(store):
+    """Keep back what `store` posts. Returns those letters, and the way to deliver one."""
+    held, post = [], store.post
+    store.post = lambda *letter: held.append(letter)
+    return held, post
+
+
+async def test_a_node_that_lost_a_session_gives_no_errors_from_what_it_remembers(rig, clock, nursery):
+    rig.shorten_lease()
+    a, _, here, there, turn, ask = await owned_by_a(rig, "confirm ask")
+    a.link.disconnect()
+    await there.answer(ask.ask_id, True)
+    unheard_of = await first(there, kernel.AskOpened, prompt="Where?")
+    a.link.reconnect()
+    await here.answer(unheard_of.ask_id, Address("Oslo"))
+    assert (await there.wait(turn)).text == "Oslob"
+
+
+@in_memory
+async def test_a_letter_for_an_earlier_owner_is_void(rig, clock, tmp_path):
+    (tmp_path / "old").mkdir()
+    a, b, here, there, turn, _ = await owned_by_a(rig, "confirm", roots=[tmp_path])
+    held, deliver = hold_letters(b.store)
+    a.link.disconnect()
+    await there.set_directory("old")
+    await there.set_directory(".")
+    await there.cancel(turn)
+    a.link.reconnect()
+    await here.send("wait:g")
+    deliver(*held[0])
+    await trio.sleep(rig.lease)
+    assert (await there.snapshot()).directory == str(tmp_path)
+
+
+@in_memory
+async def test_a_letter_that_was_overtaken_by_its_repeat_is_void(rig, clock, nursery, tmp_path):
+    (tmp_path / "old").mkdir()
+    _, b, _, there, _, _ = await owned_by_a(rig, roots=[tmp_path])
+    held, deliver = hold_letters(b.store)
+
+    async def let_later_ones_through():
+        await eventually(lambda: held)
+        del b.store.post
+
+    nursery.start_soon(let_later_ones_through)
+    await there.set_directory("old")
+    await there.set_directory(".")
+    deliver(*held[0])
+    await trio.sleep(rig.lease)
+    assert (await there.snapshot()).directory == str(tmp_path)
+
+
+@in_memory
+async def test_commands_keep_their_order_when_they_must_be_repeated(rig, clock):
+    a, _, _, there, _, _ = await owned_by_a(rig)
+    a.link.disconnect()
+    texts = [str(number) for number in range(20)]
+    async with trio.open_nursery() as nursery:
+        for text in texts:
+            nursery.start_soon(there.send, text)
+            await trio.testing.wait_all_tasks_blocked()
+    assert [turn.input for turn in (await there.snapshot()).turns[1:]] == texts
+
+
+async def test_an_error_in_any_text_is_forwarded(rig, clock):
+    _, _, _, there, _, ask = await owned_by_a(rig, "picky")
+    with pytest.raises(kernel.InvalidAnswer) as raised:
+        await there.answer(ask.ask_id, Address("Oslo"))
+    assert raised.value.errors == {"city": "\0\udcff"}
