@@ -40,11 +40,11 @@ def name():
 
 @pytest.fixture
 def profile(browser):
-    """Makes browser profiles. Any script error, breach of the content policy or outside request fails the test."""
+    """Makes browser profiles. A script error, a breach of the content policy or an outside request fails."""
     contexts, faults = [], []
 
     def outside(request):
-        if not request.url.startswith(("http://127.0.0.1:", "data:", "blob:")):
+        if not request.url.startswith(("http://127.0.0.1:", "http://named.localhost:", "data:", "blob:")):
             faults.append(request.url)
 
     def profile(**options):

@@ -168,6 +168,29 @@ def test_a_silent_link_is_replaced_with_no_gap_and_no_second_turn(run):
     assert found["inputs"] == ["one", "two"]
 
 
+def test_a_fork_and_a_delete_whose_replies_are_lost_succeed(run, name):
+    assert run(
+        """
+        const {id} = await session.wait(await session.send("one"));
+        const witness = kernel.connect(url, {token});
+        const copy = () => code(witness.session(value, {create: false}));
+        const unheard = async (request, outcome) => {
+            const socket = Object.assign(sockets.findLast((each) => each !== sockets[1]), {deaf: true});
+            const result = request();
+            await until(async () => (await copy()) === outcome);
+            socket.onclose({code: 1006});
+            client.probe();
+            return result;
+        };
+        const fork = await unheard(() => session.fork(id, {name: value}), "no error");
+        const found = [(await fork.info()).title, await code(session.fork(id, {name: value}))];
+        await unheard(() => fork.delete(), "unknown_session");
+        return found;
+        """,
+        name,
+    ) == ["one", "session_exists"]
+
+
 def test_an_idle_link_is_probed_and_kept(run):
     assert run("""
         for (let i = 0; i < 20; i++) {
@@ -208,7 +231,8 @@ def test_backoff_grows_and_a_call_gives_up(run):
         window.deaf = sockets[0].deaf = true;
         const call = code(session.snapshot());
         pass(200_000);
-        return [sockets.slice(2, 9).map((socket, i) => socket.dialledAt - sockets[i + 1].dialledAt), await call];
+        const gaps = sockets.slice(2, 9).map((socket, i) => socket.dialledAt - sockets[i + 1].dialledAt);
+        return [gaps, await call];
     """)
     for gap, delay in zip(gaps, (1000, 2000, 4000, 8000, 15_000, 15_000, 15_000), strict=True):
         assert delay * 2 / 3 <= gap - 10_000 <= delay
@@ -234,7 +258,8 @@ def test_a_refused_token_blocks_until_there_is_another(run):
 def test_bad_requests_fail_and_leave_the_connection_alone(run):
     assert run("""
         const cursor = new Promise((_, reject) => session.subscribe({after: 99}, () => {}, reject));
-        const requests = [cursor, session.send("\\ud83d"), session.answer("a", NaN), session.send("é".repeat(13e6))];
+        const long = "é".repeat(13e6);
+        const requests = [cursor, session.send("\\ud83d"), session.answer("a", NaN), session.send(long)];
         const codes = await Promise.all(requests.map(code));
         client.close();
         return [...codes, await code(session.snapshot()), sockets.length];

@@ -211,6 +211,10 @@ def test_a_phone(visit, server):
         360,
         360,
     ]
+    page.locator("#transcript").evaluate(
+        "(box) => new Promise((done) => ((box.onscroll = done), (box.scrollTop -= 20)))"
+    )
+    expect(page.locator("#jump")).to_be_hidden()  # It would cover the card's buttons.
     button(page, "Approve").tap()
     expect(state(page, "pay")).to_have_text("Done")
     button(page, "Sessions").tap()
@@ -222,10 +226,26 @@ def test_a_phone(visit, server):
     expect(page.locator("#side")).to_be_hidden()
 
 
+def test_a_card_taller_than_the_screen_is_shown_from_its_question(visit, server):
+    page = visit(server, viewport={"width": 360, "height": 640})
+    send(page, "book")
+    expect(page.locator(".prompt")).to_be_in_viewport(ratio=1)
+    button(page, "Decline").click()
+    expect(page.locator(".text")).to_be_in_viewport()
+
+
+def test_a_page_at_a_name_that_the_server_does_not_know_says_what_to_do(profile, server):
+    page, origin = profile().new_page(), f"http://named.localhost:{server.port}"
+    page.goto(f"{origin}/#token={TOKEN}")
+    expect(page.locator("#offline")).to_contain_text(f"--origin {origin}")
+
+
 def test_a_missing_or_refused_token_is_asked_for(profile, server):
     page = profile().new_page()
     page.goto(f"{home(server)}#session=nobody")
     field = page.get_by_label("Token", exact=True)
+    for _ in range(3):
+        field.press("Escape")
     field.fill("wrong é")
     field.press("Enter")
     expect(page.locator("#token-problem")).to_have_text("The server refused that token.")
@@ -243,8 +263,8 @@ def test_streaming_follows_the_end_unless_the_reader_has_left_it(page, server, n
     page.locator("#transcript").hover()
     page.mouse.wheel(0, -100_000)
     page.wait_for_function(f"() => {top} === 0")
-    page.evaluate(
-        "getSelection().setBaseAndExtent(...[0, 6].flatMap((at) => [document.querySelector('.text > div').firstChild, at]))"
+    page.locator(".text > div").first.evaluate(
+        "({firstChild: text}) => getSelection().setBaseAndExtent(text, 0, text, 6)"
     )
     expect(page.locator(".text")).not_to_have_text(page.locator(".text").text_content())
     assert page.evaluate(f"[{top}, getSelection().toString()]") == [0, "line 0"]

@@ -11,6 +11,8 @@ import { Token } from "./token.js";
 
 const CONNECTION = { connected: "Connected", connecting: "Connecting…", backoff: "Reconnecting…", blocked: "Token needed" };
 const STATUS = { idle: "", running: "Running", waiting: "Waiting for you", retrying: "Retrying" };
+const OUTAGE = "The server is out of reach, so this may be out of date. It will catch up by itself.";
+const UNWELCOME = `The server is up, but this page cannot connect. Start the server with --origin ${location.origin}, and have any proxy pass WebSockets on.`;
 
 const token = new Token((value) => client.setToken(value));
 const url = new URL(".", location.href).href.replace(/^http/, "ws");
@@ -27,6 +29,7 @@ const composer = new Composer(() => {
 // With no name, it is a session that its first message will create.
 let shown = { name: null };
 let landing = !location.hash;
+let welcomed = false;
 
 function onState(state) {
   // Between tries the words hold still.
@@ -35,11 +38,19 @@ function onState(state) {
     setText(byId("connection"), CONNECTION[state]);
   }
   if (state === "blocked") token.ask();
+  if (state === "backoff") explainOutage();
   if (state !== "connected") return;
+  welcomed = true;
   token.accepted();
   list.refresh();
   if (shown.failed) show(shown.name, shown.fresh);
   if (landing) land().catch((error) => toast("Could not list the sessions", error));
+}
+
+// A page is not told why its socket was refused, so it asks whether the server is there at all.
+async function explainOutage() {
+  const up = !welcomed && (await fetch("health").then(({ ok }) => ok, () => false));
+  setText(byId("outage"), up ? UNWELCOME : OUTAGE);
 }
 
 async function land() {
@@ -109,7 +120,7 @@ function fetchTitle(view) {
     view.title = title?.trim() || undefined;
     drawHeader();
   };
-  view.conversation.session.call("info").then(take, () => {}); // The name will do.
+  view.conversation.session.info().then(take, () => {}); // The name will do.
 }
 
 // The second click of a pair would stop the next turn in the queue.
@@ -134,7 +145,7 @@ byId("choose-directory").onsubmit = async ({ submitter }) => {
     if (made && shown === view) adopt(made.name);
   } catch (error) {
     toast("The directory was not changed", error);
-    await made?.call("delete");
+    await made?.delete();
   }
 };
 

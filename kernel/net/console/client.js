@@ -299,6 +299,19 @@ class Session {
   result(callId) { return this.call("result", { call_id: callId }); }
   setDirectory(path) { return this.call("set_directory", { path }); }
   snapshot({ before, limit } = {}) { return this.call("snapshot", { before, limit }); }
+  info() { return this.call("info"); }
+
+  async fork(turnId, { name = newId() } = {}) {
+    return new Session(this.#client, await this.call("fork", { turn_id: turnId, name, key: newId() }));
+  }
+
+  async delete() {
+    try {
+      await this.call("delete");
+    } catch (error) {
+      if (error.code !== "unknown_session") throw error;
+    }
+  }
 
   /** Any method of the protocol that takes a session. */
   call(method, params) {

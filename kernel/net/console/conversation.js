@@ -39,8 +39,10 @@ export class Conversation {
       this.#frame = null;
       const [focused, anchor] = [document.activeElement, this.#turns.firstElementChild];
       const grewAbove = anchor && this.#oldest !== this.transcript.turns[0];
-      const draw = () => this.#draw();
+      const [draw, firstCard] = [() => this.#draw(), () => this.#cards.node.firstElementChild];
+      const asked = firstCard();
       this.#scroller.around(grewAbove ? () => this.#scroller.holding(anchor, draw) : draw);
+      if (firstCard() && firstCard() !== asked) this.#scroller.reveal(this.#cards.node);
       // The focus must not fall to the page, nor pass to another card. A touch screen would raise its keyboard.
       if (!focused.checkVisibility()) {
         const typing = focused !== this.#earlier && matchMedia("(pointer: fine)").matches;

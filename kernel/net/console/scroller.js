@@ -1,6 +1,8 @@
 // Follows the end of the transcript, but only while the reader is there.
 
 const SLACK_PX = 4;
+// Nearer the end than this, the button that jumps there would cover a card's own.
+const JUMP_PX = 120;
 
 export class Scroller {
   #box; #jump;
@@ -33,6 +35,14 @@ export class Scroller {
     this.#look();
   }
 
+  /** If following the end has put the top of `node` out of sight, go back to it. */
+  reveal(node) {
+    const hidden = this.#box.getBoundingClientRect().top - node.getBoundingClientRect().top;
+    if (!this.#following || hidden <= 0) return;
+    this.#box.scrollTop -= hidden;
+    this.#look();
+  }
+
   /** Make a change above `anchor` without moving it on the screen. */
   holding(anchor, change) {
     const before = anchor.getBoundingClientRect().top;
@@ -50,9 +60,10 @@ export class Scroller {
 
   #look() {
     const { scrollTop, scrollHeight, clientHeight } = this.#box;
-    if (scrollHeight - scrollTop - clientHeight <= SLACK_PX) this.#following = true;
+    const below = scrollHeight - scrollTop - clientHeight;
+    if (below <= SLACK_PX) this.#following = true;
     else if (scrollTop < this.#top) this.#following = false;
     this.#top = scrollTop;
-    this.#jump.hidden = this.#following;
+    this.#jump.hidden = this.#following || below < JUMP_PX;
   }
 }

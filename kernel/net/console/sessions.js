@@ -39,7 +39,8 @@ export class SessionList {
       infos.push(...page);
     } while (page.length === PAGE && --pages);
     if (read !== this.#reads) return;
-    this.#rows = new Map(infos.map((info) => [info.name, cached(this.#rows, info.name, row).update(info)]));
+    const { principal } = this.#client;
+    this.#rows = new Map(infos.map((info) => [info.name, cached(this.#rows, info.name, row).update(info, principal)]));
     const focused = document.activeElement;
     arrange(byId("sessions"), [...this.#rows.values()].map(({ node }) => node));
     if (focused !== document.activeElement) focused.focus({ preventScroll: true });
@@ -55,9 +56,9 @@ function row(name) {
   return {
     node: el("li", null, link),
     link,
-    update(info) {
+    update(info, principal) {
       setText(title, info.title?.trim() || name);
-      setText(time, when(info.active_at));
+      setText(time, [when(info.active_at), info.owner !== principal && info.owner].filter(Boolean).join(" · "));
       busy.hidden = !info.busy;
       return this;
     },
