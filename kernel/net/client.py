@@ -1,5 +1,6 @@
 """`connect`: the kernel's interface, over a connection that heals."""
 
+import inspect
 import random
 import secrets
 import ssl
@@ -11,7 +12,7 @@ import trio
 from ..core import values
 from ..core.codec import from_json
 from ..core.commands import Answer, Cancel, Command, Send, SetDirectory
-from ..core.errors import SessionExists, UnknownSession
+from ..core.errors import InvalidInput, SessionExists, UnknownSession
 from ..core.records import Image, SessionInfo, Snapshot
 from ..core.values import Json, check_count, check_name
 from ..runtime.api import Kernel, Session
@@ -154,6 +155,8 @@ async def connect(
     """
     address = Address.parse(url, token, tls)
     values.check_seconds(patience, "patience")
+    if on_state is not None and (not callable(on_state) or inspect.iscoroutinefunction(on_state)):
+        raise InvalidInput("on_state must be a function of the state, and not an async one")
     supervisor = Supervisor(address, dial or address.dial, jitter, patience, on_state)
     with plain_errors():
         async with trio.open_nursery() as nursery:

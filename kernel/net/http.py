@@ -3,6 +3,7 @@
 import base64
 import functools
 import ipaddress
+import re
 from collections.abc import Collection
 from http import HTTPStatus
 from pathlib import Path
@@ -12,6 +13,7 @@ import h11
 import trio
 from attrs import frozen
 
+from ..core.errors import InvalidInput
 from .link import CLOSE_SECONDS, linger
 
 SUBPROTOCOL = "turn-kernel"
@@ -72,6 +74,14 @@ class Request:
         ours = tls or name in ("localhost", own_host.lower()) or _is_address(name)
         if not ours or origin.lower() != f"{'https' if tls else 'http'}://{host}":
             raise Refusal(403, f"pages from the origin {origin!r:.200} may not connect")
+
+
+def as_origin(text: str) -> str:
+    """As a browser writes it. One that could never match is an error."""
+    origin = str(text).lower().rstrip("/")
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[\w.:\[\]-]+", origin, re.ASCII):
+        raise InvalidInput(f"{text!r} is not an origin, such as 'https://app.example.com'")
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
 def _is_address(name: str) -> bool:

@@ -21,7 +21,7 @@ from .errors import CannotListen
 from .link import CLOSE_SECONDS, GOING_AWAY, SERVER_FAULT, TOKEN_REFUSED, Link
 from .methods import NATIVE
 from .outbox import Flusher
-from .wire import check_token
+from .wire import check_tls, check_token
 
 LOOPBACK = "127.0.0.1"
 # Past this many sockets that have yet to show a token, the oldest is dropped, so that they lock nobody out.
@@ -65,7 +65,7 @@ class Server:
         authorize: Authorize | None,
         protocol: Protocol,
         tls: ssl.SSLContext | None,
-        origins: Iterable[str],
+        origins: set[str],
     ) -> None:
         self.port = port
         self.token = token
@@ -75,7 +75,7 @@ class Server:
         self._authorize = authorize
         self._protocols = {NATIVE.path: NATIVE, protocol.path: protocol}
         self._tls = tls
-        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._origins = origins
         self._flusher = Flusher()
         self._connections: dict[Connection, None] = {}
         self._greeting: dict[trio.CancelScope, None] = {}
@@ -249,8 +249,12 @@ async def serve(
         check_token(token)
     elif authorize is None:
         token = secrets.token_urlsafe(24)
+    if authorize is not None and not callable(authorize):
+        raise InvalidInput(f"authorize must be a function of a token, not {type(authorize).__name__}")
+    check_tls(tls, server=True)
     if isinstance(origins, str):
         raise InvalidInput(f"origins must be a list, such as [{origins!r}]")
+    origins = set(map(http.as_origin, origins))
     if listeners is None:
         listeners = await listen(host, port)
     elif listeners and host == LOOPBACK:

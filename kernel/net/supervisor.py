@@ -23,7 +23,7 @@ from ..runtime.nurseries import plain_errors
 from .channel import Channel, Lost
 from .errors import Unreachable
 from .link import Link
-from .wire import STATED_LIMITS, VERSION, WHOLE_BYTES, check_token
+from .wire import STATED_LIMITS, VERSION, WHOLE_BYTES, check_tls, check_token
 
 State = Literal["connecting", "connected", "backoff", "blocked", "closed"]
 Dial = Callable[[], Awaitable[trio.abc.Stream]]
@@ -57,6 +57,7 @@ class Address:
                 raise ValueError
         except (ValueError, TypeError, AttributeError):
             raise InvalidInput("the server's URL must look like ws://HOST:PORT or wss://HOST:PORT") from None
+        check_tls(tls, server=False)
         if tls is not None and not secure:
             raise InvalidInput("tls was given, but the URL begins ws:// and not wss://")
         return cls(

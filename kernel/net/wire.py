@@ -1,5 +1,7 @@
 """What the two ends of the native protocol agree on."""
 
+import ssl
+
 from ..core.errors import InvalidInput
 
 VERSION = 1
@@ -14,3 +16,10 @@ def check_token(token: object) -> str:
     if not (isinstance(token, str) and token and token.isprintable() and token == token.strip()):
         raise InvalidInput("a token must be printable text, not empty, with no space at either end")
     return token
+
+
+def check_tls(tls: object, *, server: bool) -> None:
+    other_end = ssl.PROTOCOL_TLS_CLIENT if server else ssl.PROTOCOL_TLS_SERVER
+    if tls is not None and (not isinstance(tls, ssl.SSLContext) or tls.protocol == other_end):
+        example = f"ssl.create_default_context({'ssl.Purpose.CLIENT_AUTH' if server else ''})"
+        raise InvalidInput(f"tls must be an ssl.SSLContext for this end, as from {example}")

@@ -41,6 +41,36 @@ async def test_a_token_that_cannot_be_sent_is_refused_at_both_ends(token):
                     pass
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"tls": True}, "SSLContext"),
+        ({"tls": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, "CLIENT_AUTH"),
+        ({"authorize": PEOPLE}, "function"),
+        ({"origins": ["app.example"]}, "'app.example' is not an origin"),
+        ({"origins": ["https://*.example"]}, "not an origin"),
+        ({"origins": ["https://app.example/chat"]}, "not an origin"),
+    ],
+)
+async def test_a_server_option_that_could_never_work_is_refused_at_the_start(options, cause):
+    with pytest.raises(kernel.InvalidInput, match=cause):
+        async with served(**options):
+            pass
+
+
+@pytest.mark.parametrize("options", [{"tls": True}, {"on_state": 5}, {"on_state": trio.sleep}])
+async def test_a_client_option_that_could_never_work_is_refused_at_the_start(options):
+    async with served() as (_, server):
+        with pytest.raises(kernel.InvalidInput, match=next(iter(options))):
+            async with connect(server.url.replace("ws", "wss"), **options):
+                pass
+
+
+async def test_the_link_to_a_server_on_every_address_can_be_visited():
+    async with served(host="0.0.0.0", port=80, listeners=[]) as (_, server):
+        assert server.console_url == f"http://127.0.0.1:80/#token={TOKEN}"
+
+
 async def test_a_page_gives_its_token_as_a_subprotocol_and_hears_of_a_refusal():
     def browser(token):
         bearer = base64.urlsafe_b64encode(token.encode()).decode().rstrip("=")
@@ -158,6 +188,7 @@ async def test_failing_hooks_refuse_and_their_tracebacks_stay_in_the_log_without
         ("localhost:9000", "http://localhost:9000", 101),
         ("[::1]:9000", "http://[::1]:9000", 101),
         ("127.0.0.1:80", "https://app.example", 101),
+        ("127.0.0.1:80", "https://ported.example", 101),
         ("127.0.0.1:80", "http://127.0.0.1:81", 403),
         ("127.0.0.1:80", "https://app.example.evil.test", 403),
         ("127.0.0.1:80", "http://evil.test", 403),
@@ -166,7 +197,7 @@ async def test_failing_hooks_refuse_and_their_tracebacks_stay_in_the_log_without
     ],
 )
 async def test_only_the_servers_own_pages_and_listed_origins_connect(host, origin, status):
-    async with served(origins=["https://App.example/"]) as (_, server):
+    async with served(origins=["https://App.example/", "https://ported.example:443"]) as (_, server):
         assert (await http(server, upgrade(Host=host, Origin=origin)))[0] == status
 
 
