@@ -26,9 +26,9 @@ NAMES_PER_NOTICE = 7900 // (NAME_BYTES + 1)
 
 
 class PostgresStore(SharedStore):
-    def __init__(self, database: Database, *, write: bool, lease_seconds: float) -> None:
+    def __init__(self, database: Database, lease_seconds: float) -> None:
         super().__init__(secrets.randbits(62) + 1, lease_seconds)
-        self._database, self._write = database, write
+        self._database = database
         self._alone = False
         # Apart, so that neither a long commit nor a long read can hold up a command or cost the lease.
         self._lanes = self._commits, self._quick, self._bulk, self._lease = [
@@ -42,15 +42,15 @@ class PostgresStore(SharedStore):
     async def open(
         cls, url: str, *, create: bool = True, write: bool = True, lease_seconds: float = LEASE_SECONDS
     ) -> Self:
-        database = Database(url)
+        database = Database(url, write=write)
         link = Link(database)
         try:
-            await _check_format(link, create=create and write, write=write)
+            await _check_format(link, create=create and write)
         except Unreachable as error:
             raise StoreError(f"cannot open the store {database.name}: {error}") from None
         finally:
             link.close()
-        return cls(database, write=write, lease_seconds=lease_seconds)
+        return cls(database, lease_seconds)
 
     async def aclose(self) -> None:
         try:
@@ -91,7 +91,7 @@ class PostgresStore(SharedStore):
         return bool(answer.rows) or (answer.repeated and await self.head(head.name) is None)
 
     def _check_writable(self) -> None:
-        if not self._write:
+        if not self._database.write:
             raise StoreError(f"cannot write to the store {self._database.name}: it is open for reading only")
 
     def _announce(self, names: list[str]) -> None:
@@ -185,18 +185,16 @@ class PostgresStore(SharedStore):
         return news
 
 
-async def _check_format(link: Link, *, create: bool, write: bool) -> None:
+async def _check_format(link: Link, *, create: bool) -> None:
     async def value(query: bytes) -> Json:
         return orjson.loads((await link.query(lambda _: query, OPEN_SECONDS))[-1].get_value(0, 0) or b"null")
 
     name = link.database.name
-    encoding, standby, tables = await value(sql.DESCRIBE)
+    encoding, tables = await value(sql.DESCRIBE)
     if encoding != "UTF8":
         raise StoreError(f"{name} has the encoding {encoding}, and a store needs UTF8")
-    if standby and write:
-        raise StoreError(f"{name} is a standby, and a kernel needs the primary")
     if create and not tables:
-        *_, tables = await value(sql.CREATE + b";" + sql.DESCRIBE)
+        _, tables = await value(sql.CREATE + b";" + sql.DESCRIBE)
     if not tables:
         raise StoreError(f"{name} holds no turn-kernel store")
     if "format" not in tables:

@@ -40,7 +40,7 @@ class Unreachable(Exception):
 class Database:
     """Where to connect, and which links cannot. `name` is safe to print."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, write: bool) -> None:
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except (psycopg.Error, ValueError):
@@ -55,6 +55,9 @@ class Database:
         self.name = f"postgresql://{host}{port and ':'}{port}/{dbname}"
         defaults = {"connect_timeout": CONNECT_SECONDS, "fallback_application_name": "turn-kernel"}
         self._options: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
+        if write:  # After a failover the same address may lead to a standby, whose answers are stale.
+            self._options["target_session_attrs"] = "read-write"
+        self.write = write
         self.failing: set[Link] = set()
 
     async def connect(self) -> psycopg.Connection[Any]:

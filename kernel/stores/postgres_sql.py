@@ -56,10 +56,10 @@ END $$
 """ % (FORMAT,)
 
 DESCRIBE = b"""
-SELECT json_build_array(current_setting('server_encoding'), pg_is_in_recovery(),
+SELECT json_build_array(current_setting('server_encoding'),
     array(SELECT tablename FROM pg_tables WHERE schemaname = 'turn_kernel'))
 """
-VERSION = b"SELECT max(version) FROM format"
+VERSION = b"SELECT max(version) FROM turn_kernel.format"
 
 # Channels. A node hears of its mail on one named by its number.
 SESSIONS_CHANNEL = "turn_kernel_sessions"

@@ -75,6 +75,20 @@ async def test_a_role_that_owns_only_the_schema_is_enough_whatever_its_defaults(
     await store.aclose()
 
 
+async def test_a_role_without_access_is_told_so(store, url):
+    query(url, "CREATE ROLE stranger LOGIN PASSWORD 'p'")
+    with pytest.raises(kernel.StoreError, match="permission denied for schema turn_kernel"):
+        await open_store("postgres://stranger:p@" + url.partition("@")[2])
+
+
+async def test_a_server_that_only_reads_suits_a_reader_and_no_kernel(store, url):
+    url += "?options=-c%20default_transaction_read_only%3Don"
+    with trio.fail_after(20), pytest.raises(kernel.StoreError, match="read-only"):
+        async with kernel.open_kernel(lambda turn: turn.say("hi"), store=url):
+            pass
+    await (await open_store(url, write=False)).aclose()
+
+
 async def test_a_reader_creates_nothing_writes_nothing_and_is_no_node(url):
     with pytest.raises(kernel.StoreError, match="holds no turn-kernel store"):
         await open_store(url, create=False, write=False)
