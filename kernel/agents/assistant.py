@@ -1,19 +1,19 @@
 """The model and tool loop. Each reply is a step and each call has a key, so a restart repeats neither."""
 
+import sys
 from collections.abc import Iterable
 
 from ..core.errors import InvalidInput, LimitExceeded
-from ..core.values import Json, check_count
+from ..core.values import Json, check_count, check_text
 from ..models.base import Model, ModelError, Reply, Request
 from ..runtime.tools import Tool
 from ..runtime.turn import Turn
 from . import toolbox
-from .history import HistoryRule, RecentTurns, Window, chosen_window
+from .conversation import Conversation
+from .history import HistoryRule, RecentTurns, chosen_window
 from .replies import TurnStream, get_reply
 from .toolbox import Toolbox, ToolSource
-from .transcript import REPLY_KEY, Transcript
-
-LEAST_BUDGET = 1000
+from .transcript import LEAST_BUDGET, REPLY_KEY
 
 
 class Assistant:
@@ -35,17 +35,21 @@ class Assistant:
         budget: int = 200_000,
         history: HistoryRule | None = None,
     ) -> None:
-        if not hasattr(model, "reply"):
-            raise InvalidInput(f"{model!r} is not a model; see kernel.models")
+        if not hasattr(model, "reply") or isinstance(model, type):
+            raise InvalidInput(f"{model!r} is not a model, such as kernel.models.OpenAI('NAME')")
+        if not isinstance(tools, Iterable):
+            raise InvalidInput(f"tools must be a list, not {tools!r}")
+        if not (history is None or callable(history)):
+            raise InvalidInput(f"history must be an async function of the turn, not {history!r}")
         if not check_count(max_steps, "max_steps") or check_count(budget, "the budget") < LEAST_BUDGET:
             raise InvalidInput(f"max_steps must be at least 1, and the budget at least {LEAST_BUDGET}")
         self._model = model
-        self._system = system
+        self._system = None if system is None else check_text(system, "the system prompt", sys.maxsize)
         self._max_steps = max_steps
         self._retries = check_count(retries, "retries")
         self._budget = budget
         self._rule = history
-        self._recent = RecentTurns(budget)
+        self._recent = RecentTurns()
         self._tools = [toolbox.ask_user] if ask_user else []
         self._sources: list[ToolSource] = []
         for each in tools:
@@ -58,13 +62,11 @@ class Assistant:
         self._toolbox = Toolbox(self._tools)
 
     async def __call__(self, turn: Turn) -> None:
-        tools, earlier = await self._toolbox_for(turn), await self._window_for(turn)
-        transcript = Transcript(turn.id, self._budget)
-        transcript.user(turn.input, turn.images)
+        tools, conversation = await self._toolbox_for(turn), await self._conversation_for(turn)
         steering: list[str] = []
         gap, cut_off = "", False
         for steps_left in reversed(range(self._max_steps)):
-            reply = await self._step(turn, earlier, transcript, tools, gap, len(steering))
+            reply = await self._step(turn, conversation, tools, gap, len(steering))
             if text := reply.get("text"):
                 gap = "" if text[-1].isspace() else "\n\n"
             # A model that was cut off while it wrote its calls gets one chance to make them shorter.
@@ -76,9 +78,9 @@ class Assistant:
             steering = await turn.inbox() if steps_left else []
             if not outcomes and not steering:
                 return
-            transcript.reply(reply, outcomes, reply.get("native"))
+            conversation.transcript.reply(reply, outcomes, reply.get("native"))
             for text in steering:
-                transcript.user(text)
+                conversation.transcript.user(text)
         raise LimitExceeded(f"the model had not finished after {self._max_steps} steps (max_steps)")
 
     async def _toolbox_for(self, turn: Turn) -> Toolbox:
@@ -86,13 +88,14 @@ class Assistant:
             return self._toolbox
         return Toolbox(self._tools + [each for source in self._sources for each in await source.tools(turn)])
 
-    async def _window_for(self, turn: Turn) -> Window:
+    async def _conversation_for(self, turn: Turn) -> Conversation:
+        budget = self._budget
         if self._rule is None:
-            return await self._recent.window(turn)
-        return chosen_window(await self._rule(turn), self._budget)
+            return Conversation(turn, await self._recent.window(turn, budget), self._recent, budget)
+        return Conversation(turn, chosen_window(await self._rule(turn), budget), None, budget)
 
     async def _step(
-        self, turn: Turn, earlier: Window, transcript: Transcript, tools: Toolbox, gap: str, steering: int
+        self, turn: Turn, conversation: Conversation, tools: Toolbox, gap: str, steering: int
     ) -> Json:
         """The next reply, from the model or from an earlier attempt. Either way the turn has said it."""
         replayed = True
@@ -100,7 +103,7 @@ class Assistant:
         async def ask_model() -> Json:
             nonlocal replayed
             replayed = False
-            reply, stream = await self._ask(turn, earlier, transcript, tools, gap)
+            reply, stream = await self._ask(turn, conversation, tools, gap)
             fields = {
                 "text": "".join(stream.text),
                 "reasoning": "".join(stream.reasoning),
@@ -119,18 +122,12 @@ class Assistant:
         return reply
 
     async def _ask(
-        self, turn: Turn, earlier: Window, transcript: Transcript, tools: Toolbox, gap: str
+        self, turn: Turn, conversation: Conversation, tools: Toolbox, gap: str
     ) -> tuple[Reply, TurnStream]:
-        if self._rule is None:
-            earlier.fit(self._budget - transcript.size)
-        if transcript.too_long:
-            self._recent.forget(turn)
         while True:
-            request = Request(self._system, earlier.messages + transcript.messages, tools.specs)
+            request = Request(self._system, conversation.messages(), tools.specs)
             try:
                 return await get_reply(turn, self._model, request, gap, self._retries)
             except ModelError as error:
-                if not (error.too_long and earlier.messages and self._rule is None):
+                if not (error.too_long and await conversation.halve()):
                     raise
-            # The model holds less than the budget. Failing here would fail every later turn too.
-            earlier.fit(earlier.size // 2)

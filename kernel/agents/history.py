@@ -77,12 +77,11 @@ class _Found(NamedTuple):
 class RecentTurns:
     """Keeps each session's window for its next turn, which then has only one turn to add."""
 
-    def __init__(self, budget: int) -> None:
-        self._budget = budget
+    def __init__(self) -> None:
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._weight = 0
 
-    async def window(self, turn: Turn) -> Window:
+    async def window(self, turn: Turn, budget: int) -> Window:
         if turn.slice is not None:
             return Window()
         page = await turn.history(limit=2)
@@ -91,10 +90,10 @@ class RecentTurns:
         # A turn that interrupted another may have passed queued ones, which lie further back in history.
         if kept and kept.ids == ids and page[-1].accepted_at > kept.stopped_at:
             window, stopped_at = kept.window, _stopped_at(page[-1])
-            window.add(transcript_of(page[-1], self._budget))
+            window.add(transcript_of(page[-1], budget))
         else:
-            window, stopped_at = await self._read(turn, page)
-        window.fit(self._budget)
+            window, stopped_at = await self._read(turn, page, budget)
+        window.fit(budget)
         weight = WINDOW_CHARACTERS + window.size + window.image_bytes
         self._take(turn.session_id)
         self._kept[turn.session_id] = _Kept(window, weight, [*ids[-1:], turn.id], stopped_at)
@@ -113,18 +112,18 @@ class RecentTurns:
             self._weight -= kept.weight
         return kept
 
-    async def _read(self, turn: Turn, page: list[TurnRecord]) -> tuple[Window, float]:
+    async def _read(self, turn: Turn, page: list[TurnRecord], budget: int) -> tuple[Window, float]:
         found: deque[_Found] = deque()
         size, limit = 0, 2
         while True:
             for record in reversed(page):
                 if record.attempts:  # One that was cancelled in the queue was never part of the conversation.
-                    transcript = transcript_of(record, self._budget)
+                    transcript = transcript_of(record, budget)
                     found.appendleft(
                         _Found(record.accepted_at, record.ended_at, _stopped_at(record), transcript)
                     )
                     size += transcript.size
-            if len(page) < limit or size >= self._budget:
+            if len(page) < limit or size >= budget:
                 break
             limit = min(2 * limit, PAGE_TURNS)
             page = await turn.history(before=page[0].id, limit=limit)

@@ -62,9 +62,9 @@ async def get_reply(
                 raise
             if (error.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS:
                 raise ModelError(f"{error} (it asks for a wait of {error.retry_after:,.0f} s)") from None
-            reason, delay = clip(str(error), REASON_CHARACTERS), error.retry_after
+            reason, least = clip(str(error), REASON_CHARACTERS), error.retry_after or 0
         await stream.take_back()
-        await turn.retry(reason, _backoff(failed) if delay is None else delay)
+        await turn.retry(reason, max(least, _backoff(failed)))
         failed += 1
 
 

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import orjson
+from attrs import evolve
 
 from ..core import values
 from ..core.records import CallRecord, Image, TurnRecord
@@ -26,12 +27,15 @@ REPLY_KEY = "assistant"
 # A call's status, and its result or the reason that it has none.
 Outcome = tuple[str, Json]
 
+LEAST_BUDGET = 1000
 MESSAGE_CHARACTERS = 32
+LONG_ARGUMENT_BYTES = 200
 IMAGE_CHARACTERS = 6000
 # Makes large images weigh more, which keeps a request under the providers' limits in bytes.
 IMAGE_BYTES_PER_CHARACTER = 100
 
 LEFT_OUT = "[This result is left out to save space.]"
+ARGUMENT_LEFT_OUT = "[The call was given this value in full. It is left out here to save space.]"
 IMAGES_LEFT_OUT = "[The images that came with this message are left out.]"
 UNKNOWN = (
     "This call was cut off while it ran, so its outcome is unknown: it may or may not have taken effect. "
@@ -73,18 +77,28 @@ def weigh(message: Message) -> int:
 class Transcript:
     """One turn's messages. Calls go in only together with their results, so it is legal at all times."""
 
-    __slots__ = ("_budget", "_shrunk", "_turn_id", "image_bytes", "messages", "size")
+    __slots__ = (
+        "_arguments_left_out",
+        "_budget",
+        "_newest",
+        "_results",
+        "_results_left_out",
+        "_turn_id",
+        "image_bytes",
+        "messages",
+        "size",
+    )
 
     def __init__(self, turn_id: str, budget: int) -> None:
         self.messages: list[Message] = []
         self.size = self.image_bytes = 0
         self._turn_id = turn_id
         self._budget = budget
-        self._shrunk = 0
-
-    @property
-    def too_long(self) -> bool:
-        return self.size > self._budget * 3 // 4
+        # Where the newest reply is, and its results before they were clipped.
+        self._newest = 0
+        self._results: list[ToolResult] = []
+        # How many messages each kind of leaving out has been through.
+        self._results_left_out = self._arguments_left_out = 0
 
     def user(self, text: str, images: Sequence[Image] = ()) -> None:
         self.image_bytes += sum(len(image.data) for image in images)
@@ -110,22 +124,45 @@ class Transcript:
         ids = [_short_id(self._turn_id, call_key(reply, index)) for index in range(len(asked))]
         calls = [ToolCall(legal_name(call[0]), call[1], id) for call, id in zip(asked, ids, strict=True)]
         self.assistant(text, calls, native)
-        newest = len(self.messages)
-        most = self._budget // max(4, 2 * len(calls))
-        for id, (status, result) in zip(ids, outcomes, strict=True):
-            text = UNKNOWN if status == "interrupted" else clip(_result_text(status, result), most)
-            self._add(ToolResult(id, text, status != "completed"))
-        if self.too_long:
-            # More than it must, so that the next few requests keep one prefix.
-            while self.size > self._budget // 2 and self._shrunk < newest:
-                self._leave_out(self._shrunk)
-                self._shrunk += 1
+        self._newest = len(self.messages) - 1
+        self._results = [
+            ToolResult(id, _result_text(status, result), status != "completed")
+            for id, (status, result) in zip(ids, outcomes, strict=True)
+        ]
+        for result in self._results:
+            self._add(result)
+        self.shrink(self._budget)
 
-    def _leave_out(self, index: int) -> None:
-        old = self.messages[index]
-        if type(old) is ToolResult and len(old.text) > len(UNKNOWN):
-            self.messages[index] = ToolResult(old.call_id, LEFT_OUT, old.is_error)
-            self.size -= len(old.text) - len(LEFT_OUT)
+    def shrink(self, budget: int) -> None:
+        """Clip the newest results to `budget`, and leave out older ones if the turn nears it."""
+        self._budget = budget
+        most = budget // max(4, 2 * len(self._results))
+        for index, result in enumerate(self._results, self._newest + 1):
+            if len(result.text) > most and result.text != UNKNOWN:
+                self._replace(index, evolve(result, text=clip(result.text, most)))
+        # The user's message cannot give way, and a model that saw only its last result would go in circles.
+        fixed = weigh(self.messages[0])
+        room = max(budget - fixed, budget // 4)
+        if self.size - fixed > room * 3 // 4:
+            # More than it must, so that the next few requests keep one prefix.
+            self.leave_out(fixed + room // 2)
+
+    def leave_out(self, size: int) -> None:
+        """Get down to `size` if the older steps allow: by their results, and then their long arguments."""
+        while self.size > size and self._results_left_out < self._newest:
+            old = self.messages[self._results_left_out]
+            if type(old) is ToolResult and len(old.text) > len(UNKNOWN):
+                self._replace(self._results_left_out, evolve(old, text=LEFT_OUT))
+            self._results_left_out += 1
+        while self.size > size and self._arguments_left_out < self._newest:
+            old = self.messages[self._arguments_left_out]
+            if type(old) is AssistantMessage:
+                self._replace(self._arguments_left_out, evolve(old, calls=tuple(map(_shortened, old.calls))))
+            self._arguments_left_out += 1
+
+    def _replace(self, index: int, message: Message) -> None:
+        self.size += weigh(message) - weigh(self.messages[index])
+        self.messages[index] = message
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
@@ -141,11 +178,23 @@ def _short_id(turn_id: str, key: str) -> str:
     return base64.b64encode(digest, b"Zz")[:9].decode()
 
 
+def _shortened(call: ToolCall) -> ToolCall:
+    if len(call.arguments) <= LONG_ARGUMENT_BYTES:
+        return call
+    args = {
+        name: ARGUMENT_LEFT_OUT if len(orjson.dumps(value)) > LONG_ARGUMENT_BYTES else value
+        for name, value in orjson.loads(call.arguments).items()
+    }
+    return evolve(call, arguments=orjson.dumps(args).decode())
+
+
 def _partial(text: str, reason: str) -> str:
     return f"{text}\n\n[This reply was cut off before it was finished: {reason}.]".lstrip()
 
 
 def _result_text(status: str, result: Json) -> str:
+    if status == "interrupted":
+        return UNKNOWN
     if status == "skipped":
         return "This call never ran."
     text = result if isinstance(result, str) else values.encode(result, "the result", sys.maxsize).decode()
@@ -184,7 +233,8 @@ def transcript_of(record: TurnRecord, budget: int) -> Transcript:
     rest = record.text[said:].strip()
     if rest or type(transcript.messages[-1]) is not AssistantMessage:
         transcript.assistant(_ending(record, rest))
-    return _outline(record, budget) if transcript.too_long else transcript
+    transcript.leave_out(most := budget * 3 // 4)
+    return _outline(record, budget) if transcript.size > most else transcript
 
 
 def _is_reply(key: str, value: Json) -> bool:

@@ -147,12 +147,14 @@ async def test_a_cancelled_turn_keeps_its_usage_and_its_place_in_the_script():
     assert results(model.requests[1])[0].text == "This call never ran."
 
 
-async def test_backoff_doubles_up_to_a_ceiling(autojump_clock):
+@pytest.mark.parametrize("retry_after", [None, 0])
+async def test_backoff_doubles_up_to_a_ceiling(autojump_clock, retry_after):
     times = []
 
     def script(request):
         times.append(trio.current_time())
-        return ["Half", ModelError("busy", retryable=True)] if len(times) < 10 else "Whole."
+        busy = ModelError("busy", retryable=True, retry_after=retry_after)
+        return ["Half", busy] if len(times) < 10 else "Whole."
 
     async with chatting(Scripted(script), retries=9) as session:
         assert (await ask(session)).text == "Whole."
@@ -213,7 +215,19 @@ async def test_a_model_request_has_a_span(monkeypatch):
     assert (chat.name, chat.parent.span_id) == ("chat Scripted", turn.context.span_id)
 
 
-@pytest.mark.parametrize("options", [{"tools": [print]}, {"max_steps": 0}, {"budget": 10}, {"retries": -1}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": Scripted},
+        {"tools": [print]},
+        {"tools": add},
+        {"system": ["Be brief."]},
+        {"history": 5},
+        {"max_steps": 0},
+        {"budget": 10},
+        {"retries": -1},
+    ],
+)
 def test_bad_settings(options):
     with pytest.raises(kernel.InvalidInput):
-        kernel.Assistant(Scripted([]), **options)
+        kernel.Assistant(**{"model": Scripted([])} | options)

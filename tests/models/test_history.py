@@ -1,6 +1,7 @@
 """Which earlier turns a model is shown, and what that costs."""
 
 import itertools
+import json
 
 import pytest
 import trio
@@ -8,7 +9,7 @@ import trio
 import kernel
 from kernel.agents import history
 from kernel.agents.transcript import LEFT_OUT, UNKNOWN, weigh
-from kernel.models import Scripted, ToolCall, UserMessage
+from kernel.models import AssistantMessage, ModelError, Scripted, ToolCall, UserMessage
 from kernel.runtime.environment import Environment
 from tests.models.providers import add, ask, chatting
 from tests.support import first
@@ -136,3 +137,61 @@ async def test_a_clock_that_goes_back_reorders_nothing():
             await ask(await k.session("s"), text)
             now[0] -= 3600
     assert inputs(model.requests[2]) == ["a", "b", "c"]
+
+
+class Small(Scripted):
+    """Holds far less than the default budget. `requests` are the ones that it took."""
+
+    refused = 0
+
+    async def reply(self, request, stream):
+        if size(request) > 8000:
+            self.refused += 1
+            raise ModelError("too long", too_long=True)
+        return await super().reply(request, stream)
+
+
+async def test_a_message_that_the_model_cannot_hold_costs_no_earlier_turn():
+    model = Small(["ok"] * 3)
+    async with chatting(model) as session:
+        await ask(session, "My name is Ada.")
+        assert (await ask(session, "x" * 100_000)).error == "ModelError: too long"
+        await ask(session, "Who am I?")
+        refused = model.refused
+        await ask(session, "Again?")
+    assert inputs(model.requests[1])[::2] == ["My name is Ada.", "Who am I?"]
+    assert inputs(model.requests[2])[0] == "My name is Ada." and model.refused == refused
+
+
+@pytest.mark.parametrize("rule", [None, lambda turn: turn.history(limit=0)], ids=["default", "own rule"])
+async def test_results_are_cut_down_to_what_the_model_holds(rule):
+    big = kernel.Tool(lambda: "start" + "x" * 99_992 + "end", name="big")
+    model = Small([*[ToolCall("big")] * 6, "Read."])
+    async with chatting(model, tools=[big], history=rule) as session:
+        assert (await ask(session)).text == "Read."
+    for request in model.requests[1:]:
+        start, note, end = request.messages[-1].text.split("\n")
+        assert start.startswith("start") and end.endswith("end")
+        assert note == f"[{100_000 - len(start) - len(end):,} characters left out]"
+
+
+async def test_long_arguments_stay_within_the_budget():
+    write = kernel.Tool(lambda path, text: "written", name="write")
+    calls = [ToolCall("write", json.dumps({"path": f"f{n}", "text": "x" * 4000})) for n in range(20)]
+    model = Scripted([*calls, "Done.", "Yes."])
+    async with chatting(model, tools=[write], budget=20_000) as session:
+        await ask(session)
+        await ask(session)
+    assert max(map(size, model.requests)) <= 20_000
+    for request in model.requests[-2:]:
+        made = [call for m in request.messages if isinstance(m, AssistantMessage) for call in m.calls]
+        assert [json.loads(call.arguments)["path"] for call in made] == [f"f{n}" for n in range(20)]
+    assert model.requests[-2].messages[-2].calls[0].arguments == calls[-1].arguments
+
+
+async def test_a_long_message_does_not_crowd_out_its_own_results():
+    read = kernel.Tool(lambda: "y" * 500, name="read")
+    model = Scripted([*[ToolCall("read")] * 3, "Done."])
+    async with chatting(model, tools=[read], budget=20_000) as session:
+        await ask(session, "x" * 16_000)
+    assert [message.text for message in model.requests[-1].messages[2::2]] == ["y" * 500] * 3
