@@ -8,6 +8,7 @@ import itertools
 import os
 import random
 import signal
+import statistics
 from collections import Counter, defaultdict
 
 import pytest
@@ -15,6 +16,7 @@ import trio
 
 import kernel
 from kernel.core.fold import fold_turns
+from kernel.stores.shared import LEASE_SECONDS
 from kernel.testing import check_log
 from tests.postgres import empty_store, shared_server
 from tests.servers import TOKEN, ServerProcess
@@ -107,6 +109,13 @@ class Chaos:
             node.process.send_signal(signal.SIGSTOP)
         node.process.send_signal(signal.SIGCONT)
 
+    async def stutter(self):
+        """A freeze that ends about when the others evict the node, so that it races them for its sessions."""
+        node = random.choice(self.nodes)
+        node.process.send_signal(signal.SIGSTOP)
+        await trio.sleep(LEASE_SECONDS + random.uniform(-1, 1))
+        node.process.send_signal(signal.SIGCONT)
+
     async def roll(self):
         for node in self.nodes:
             async with self._losing(node, "SIGTERM"):
@@ -135,8 +144,8 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
             async with trio.open_nursery() as nursery:
                 for client in clients:
                     nursery.start_soon(client.run, enough)
-                faults = itertools.cycle([chaos.kill, chaos.freeze, chaos.restart_database, chaos.roll])
-                for fault in itertools.islice(faults, ROUNDS):
+                faults = [chaos.kill, chaos.freeze, chaos.restart_database, chaos.roll, chaos.stutter]
+                for fault in itertools.islice(itertools.cycle(faults), ROUNDS):
                     target = sum(len(client.acknowledged) for client in clients) + 2 * CLIENTS
                     await eventually(lambda: sum(len(c.acknowledged) for c in clients) >= target)  # noqa: B023
                     await fault()
@@ -162,5 +171,7 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
     output = "".join(node.log for node in nodes)
     assert shared_server().password not in output and "Traceback" not in output
     turns = sum(len(client.acknowledged) for client in clients)
-    slowest = {fault: round(max(seconds), 2) for fault, seconds in chaos.takeovers.items()}
-    print(f"{turns} turns, {restarts} restarts, {len(effects)} effects; slowest takeovers (s): {slowest}")
+    print(f"\n{ROUNDS} faults, {turns} turns, {restarts} restarts, {len(effects)} effects")
+    for fault, seconds in chaos.takeovers.items():
+        median, slowest = statistics.median(seconds), max(seconds)
+        print(f"{len(seconds)} takeovers after {fault}: median {median:.2f} s, slowest {slowest:.2f} s")
