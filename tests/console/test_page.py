@@ -187,6 +187,20 @@ def test_keyboard_alone_and_a_stray_enter_approves_nothing(page, server, name):
     expect(page.locator("#message")).to_be_focused()
 
 
+def test_the_keyboard_moves_between_sessions_and_out_of_their_list(page, name):
+    page.keyboard.type(f"{name}\n")
+    link = page.get_by_role("link", name=name)
+    expect(page.locator("#sessions a").first).to_contain_text(name)
+    page.locator("#new-session").press("Enter")
+    expect(page.locator("#welcome")).to_be_visible()
+    page.locator("#new-session").press("Tab")
+    expect(link).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator(".text")).to_have_text(f"You said {name}")
+    page.locator("#sign-out").press("Tab")
+    expect(page.locator("#directory")).to_be_focused()
+
+
 def test_a_card_that_has_just_appeared_takes_no_click(page, server):
     page.clock.install()
     send(page, "hello")

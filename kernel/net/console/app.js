@@ -158,7 +158,7 @@ function drawer(open) {
 
 byId("menu").onclick = () => drawer(true);
 byId("shade").onclick = () => drawer(false);
-byId("side").onkeydown = ({ key }) => key === "Escape" && drawer(false);
+byId("side").addEventListener("keydown", ({ key }) => key === "Escape" && drawer(false));
 byId("side").onclick = ({ target }) => {
   if (!target.closest("a")) return;
   landing = false;
