@@ -85,6 +85,7 @@ class _Messages(Exchange):
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._usage: dict[str, int] = {}
         self._stop: str | None = None
+        self._explanation: str | None = None
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool)}
             for tool in request.tools
@@ -107,6 +108,7 @@ class _Messages(Exchange):
                 await self._count((event["message"].get("usage") or {}) | {"output_tokens": None})
             case "message_delta":
                 self._stop = event["delta"].get("stop_reason") or self._stop
+                self._explanation = (event["delta"].get("stop_details") or {}).get("explanation")
                 await self._count(event.get("usage") or {})
 
     async def _add(self, index: int, field: str, piece: str | None) -> None:
@@ -118,7 +120,7 @@ class _Messages(Exchange):
     async def _count(self, usage: Json) -> None:
         self._usage |= {name: count for name, count in usage.items() if count is not None}
         inputs = [self._usage[name] for name in _INPUTS if name in self._usage]
-        await self.stream.usage(sum(inputs) if inputs else None, self._usage.get("output_tokens"))
+        await self.count(sum(inputs) if inputs else None, self._usage.get("output_tokens"))
 
     def reply(self) -> Reply | None:
         if self._stop is None:
@@ -136,7 +138,8 @@ class _Messages(Exchange):
             elif block["text"].strip():
                 kept.append({"type": "text", "text": block["text"]})
         if self._stop not in _FINISHED:
-            return Reply(calls, _CUT_OFF.get(self._stop, f"the provider stopped it ({self._stop})"))
+            reason = _CUT_OFF.get(self._stop, f"the provider stopped it ({self._stop})")
+            return Reply(calls, f"{reason} ({self._explanation})" if self._explanation else reason)
         thought = any(block["type"] in ("thinking", "redacted_thinking") for block in kept)
         return Reply(calls, None, {"anthropic": self._digest, "blocks": kept} if thought else None)
 

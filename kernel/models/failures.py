@@ -20,7 +20,12 @@ _LASTING = {
     "permission_error",
 }
 # Providers share no code for this.
-_TOO_LONG = re.compile(r"context[_ ](length|size|window|limit)|prompt is too long|request_too_large", re.I)
+_TOO_LONG = re.compile(
+    r"context[_ ](length|size|window|limit)|(prompt|input) is too long|request[_ ]too[_ ]large"
+    r"|maximum (prompt|input|model|allowed) length|maximum number of tokens allowed|model token limit"
+    r"|range of input length|tokens exceed the configured limit",
+    re.IGNORECASE,
+)
 
 
 def failure(error: Any, status: int | None) -> ModelError:
@@ -28,6 +33,8 @@ def failure(error: Any, status: int | None) -> ModelError:
     body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
     details = body if isinstance(body, dict) else {"message": body}
     reason = str(details.get("message") or error.message)
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        reason += f" ({metadata['raw']})"  # A router's own message says only that its provider failed.
     if status is None and type(details.get("code")) is int and 400 <= details["code"] < 600:
         status = details["code"]
     kinds = {str(details.get("type")), str(details.get("code"))}
@@ -37,11 +44,13 @@ def failure(error: Any, status: int | None) -> ModelError:
     else:
         retryable = (status >= 500 or status in _PASSING_STATUSES) and "insufficient_quota" not in kinds
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
+    # This comes as a 429 when one request is over a whole minute's allowance, and no wait helps then.
+    too_long = status == 413 or bool(_TOO_LONG.search(f"{kinds} {reason}"))
     return ModelError(
         f"HTTP {status}: {reason}" if status else reason,
-        retryable=retryable,
+        retryable=retryable and not too_long,
         retry_after=_retry_after(headers),
-        too_long=not retryable and (status == 413 or bool(_TOO_LONG.search(f"{kinds} {reason}"))),
+        too_long=too_long,
     )
 
 

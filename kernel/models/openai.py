@@ -1,18 +1,25 @@
 """Chat Completions, as OpenAI and the many compatible servers speak it."""
 
+import re
+
 import orjson
 from attrs import Factory, define
 
 from ..core.values import Json
-from .base import CUT_AT_LIMIT, Message, ModelError, Reply, Request, ToolCall, ToolResult, UserMessage
+from .base import CUT_AT_LIMIT, Message, ModelError, Reply, Request, Stream, ToolCall, ToolResult, UserMessage
 from .provider import Exchange, Provider, object_schema
+from .scrubbing import Scrubber
 
 _CUT_OFF = {
     "length": CUT_AT_LIMIT,
     "model_length": CUT_AT_LIMIT,
     "content_filter": "the provider's content filter stopped it",
 }
+_DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _BROKEN = ("abort", "error", "insufficient_system_resource")
+_WANTS_REASONING = re.compile(
+    r"reasoning_content.*(passed back|is missing)|missing .?reasoning_content", re.I
+)
 
 
 @define
@@ -38,12 +45,37 @@ class _Call:
         return new_id or bool(arguments.strip()) or name != self.name
 
 
+class _Details:
+    """OpenRouter's `reasoning_details`. A text streams in pieces, but is signed as a whole."""
+
+    def __init__(self) -> None:
+        self._items: list[tuple[Json, list[str]]] = []
+
+    def add(self, piece: Json) -> None:
+        last = self._items[-1][0] if self._items else {}
+        field = _DETAIL_TEXTS.get(piece.get("type"))
+        if not field or (last.get("type"), last.get("index")) != (piece["type"], piece.get("index")):
+            self._items.append((dict(piece), []))
+        item, texts = self._items[-1]
+        item |= {name: value for name, value in piece.items() if value}
+        if field:
+            texts.append(piece.get(field) or "")
+
+    def whole(self) -> list[Json]:
+        return [
+            item | {_DETAIL_TEXTS[item["type"]]: "".join(texts)} if texts else item
+            for item, texts in self._items
+        ]
+
+
 class _Chat(Exchange):
     def write(self, model: str, request: Request) -> dict[str, Json]:
         self._model = model
         self._calls: list[_Call] = []
         self._by_index: dict[int | None, _Call] = {}
         self._thoughts: list[str] = []
+        self._details = _Details()
+        self._usage: Json = {}
         self._finish: str | None = None
         system = [{"role": "system", "content": request.system}] if request.system else []
         tools = [
@@ -84,11 +116,15 @@ class _Chat(Exchange):
                 for call, extra in zip(written["tool_calls"], extras, strict=True):
                     if extra:
                         call["extra_content"] = extra
+                if details := message.native.get("details"):
+                    # A detail may name its call, which no longer has the server's id.
+                    ids = {id: c.id for id, c in zip(message.native["ids"], message.calls, strict=True) if id}
+                    written["reasoning_details"] = [
+                        item | {"id": ids[item["id"]]} if item.get("id") in ids else item for item in details
+                    ]
         return written
 
     async def read(self, event: Json) -> None:
-        if usage := event.get("usage"):
-            await self.stream.usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -97,15 +133,32 @@ class _Chat(Exchange):
                 self._thoughts.append(thought)
             if thought := thought or delta.get("reasoning"):
                 await self.reasoning.add(thought)
-            if text := delta.get("content") or delta.get("refusal"):
-                await self.text.add(text)
+            for piece in delta.get("reasoning_details") or ():
+                self._details.add(piece)
+            if content := delta.get("content") or delta.get("refusal"):
+                await self._add_content(content, self.text)
             for fragment in delta.get("tool_calls") or ():
                 self._add_fragment(fragment)
             self._finish = choice.get("finish_reason") or self._finish
+        if usage := event.get("usage") or self._usage:
+            self._usage = usage
+            # Some servers send a running count with each token, which is not the cost of a cut-off request.
+            output_tokens = usage.get("completion_tokens") if self._finish else None
+            await self.count(usage.get("prompt_tokens"), output_tokens)
+
+    async def _add_content(self, content: Json, to: Scrubber) -> None:
+        """Mistral sends a list of parts, with its thinking among them."""
+        if isinstance(content, str):
+            return await to.add(content)
+        for part in content:
+            if part["type"] in ("text", "thinking"):
+                await self._add_content(part[part["type"]], to if part["type"] == "text" else self.reasoning)
 
     def _add_fragment(self, fragment: Json) -> None:
         function, id = fragment.get("function") or {}, fragment.get("id")
         name, arguments = function.get("name") or "", function.get("arguments") or ""
+        if not isinstance(arguments, str):
+            arguments = orjson.dumps(arguments).decode()
         call = self._by_index.get(fragment.get("index"))
         if call is None or call.gives_way_to(id, name, arguments):
             call = self._by_index[fragment.get("index")] = _Call(id)
@@ -123,9 +176,21 @@ class _Chat(Exchange):
             raise ModelError(f"the server gave up on the reply ({self._finish})", retryable=True)
         # Within a turn, DeepSeek wants its reasoning back, and Gemini the signature on each call.
         reasoning, extras = "".join(self._thoughts), [call.extra for call in self._calls]
-        native = {"openai": self._model, "reasoning": reasoning, "extras": extras}
+        native: Json = {"openai": self._model, "reasoning": reasoning, "extras": extras}
+        if details := self._details.whole():
+            native |= {"details": details, "ids": [call.id for call in self._calls]}
         calls = [ToolCall(call.name, "".join(call.pieces)) for call in self._calls]
-        return Reply(calls, _CUT_OFF.get(self._finish), native if reasoning or any(extras) else None)
+        return Reply(
+            calls, _CUT_OFF.get(self._finish), native if reasoning or details or any(extras) else None
+        )
+
+
+class _ChatWithReasoning(_Chat):
+    """For a server that refuses a reply without the field, even from a turn whose reasoning is long gone."""
+
+    def _message(self, message: Message) -> Json:
+        written = super()._message(message)
+        return {"reasoning_content": " "} | written if written["role"] == "assistant" else written
 
 
 class OpenAI(Provider):
@@ -135,3 +200,13 @@ class OpenAI(Provider):
     _client_class = "AsyncOpenAI"
     _path = "/chat/completions"
     _exchange = _Chat
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        tried = self._exchange
+        try:
+            return await super().reply(request, stream)
+        except ModelError as error:
+            # Other servers refuse the field, so it is sent only once a server has asked for it.
+            if tried is _Chat and _WANTS_REASONING.search(str(error)):
+                self._exchange, error.retryable = _ChatWithReasoning, True
+            raise

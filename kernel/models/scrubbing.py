@@ -20,7 +20,7 @@ def scrub(value: Json, key: str) -> Json:
         return value
     if not value.isascii():
         value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return value.replace(key, f"{key[:SHOWN]}[hidden]") if key else value
+    return value.replace(key, f"{key[:SHOWN]}[hidden]") if len(key) > SHOWN else value
 
 
 class Scrubber:

@@ -33,6 +33,7 @@ class Refuses:
     message: str = "no"
     kind: str = "api_error"
     headers: dict = Factory(dict)
+    more: dict = Factory(dict)
 
 
 def pieces(text):
@@ -118,6 +119,7 @@ class Mock:
         self.answers = list(answers)
         self.bodies, self.headers, self.illegal = [], [], []
         self.dropped = trio.Event()
+        self.content_type = "text/event-stream"
         self._class, self._path, self._check, self._events = DIALECTS[dialect]
 
     def model(self, **options):
@@ -135,6 +137,7 @@ class Mock:
                 elif isinstance(event, h11.Request):
                     assert event.target.decode() == self._path
                     self.headers.append({name.decode(): value.decode() for name, value in event.headers})
+                    assert self.headers[-1]["content-type"] == "application/json"
                 elif isinstance(event, h11.Data):
                     data += event.data
                 else:
@@ -150,12 +153,11 @@ class Mock:
             self.illegal.append((error, body))
             answer = Refuses(400, repr(error), "invalid_request_error")
         if isinstance(answer, Refuses):
-            data = json.dumps(
-                {"type": "error", "error": {"type": answer.kind, "message": answer.message}}
-            ).encode()
+            error = {"type": answer.kind, "message": answer.message, **answer.more}
+            data = json.dumps({"type": "error", "error": error}).encode()
             await stream.send_all(head(answer.status, {"content-length": len(data), **answer.headers}) + data)
             return
-        out = head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        out = head(200, {"content-type": self.content_type, "transfer-encoding": "chunked"})
         for event in filter(None, self._events(answer, body) if isinstance(answer, Says) else answer):
             if event == "end":
                 break

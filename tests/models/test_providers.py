@@ -1,6 +1,7 @@
 """The real SDKs against loopback mocks."""
 
 import email.utils
+import json
 import logging
 import subprocess
 import sys
@@ -80,12 +81,13 @@ async def test_cancel_drops_the_request_and_marks_the_text(dialect):
         Refuses(429),
         Refuses(500),
         Refuses(529, kind="overloaded_error"),
+        Refuses(502, headers={"content-length": 9999}),
         Says("Half an ans", thinking="Hmm", fault="reset"),
         Says("Half an ans", fault="end"),
         Says("Half an ans", fault=error_event("overloaded_error", "busy")),
         Says("Half an ans", fault=b"event: content_block_delta\ndata: {garbage\n\n"),
     ],
-    ids=["429", "500", "529", "reset", "ended", "error event", "garbage"],
+    ids=["429", "500", "529", "broken error", "reset", "ended", "error event", "garbage"],
 )
 async def test_passing_faults_are_retried_with_nothing_doubled(dialect, fault, no_backoff):
     async with (
@@ -143,6 +145,8 @@ async def test_retry_after_is_shown_and_can_be_cancelled(dialect, form):
         Refuses(429, "the reason", headers={"retry-after": "86400"}),
         Refuses(500, "the reason", headers={"x-should-retry": "false"}),
         Says(fault=error_event("invalid_request_error", "the reason")),
+        Refuses(200, "the reason", headers={"content-type": "application/json"}),
+        Refuses(400, "Provider returned error", more={"metadata": {"raw": "the reason"}}),
     ],
 )
 async def test_lasting_faults_fail_the_turn_with_the_reason(dialect, answer):
@@ -152,14 +156,43 @@ async def test_lasting_faults_fail_the_turn_with_the_reason(dialect, answer):
         assert (await ask(session)).status == "completed"
 
 
-async def test_a_full_context_drops_old_turns(dialect):
-    full = Refuses(400, "prompt is too long: 9000 tokens > 8192 maximum", "invalid_request_error")
+async def test_a_mislabelled_stream_is_still_read(dialect):
+    async with serving(dialect) as mock, chatting(mock.model()) as session:
+        mock.content_type = "application/json"
+        assert (await ask(session)).text == "Done."
+
+
+async def test_a_wrong_address_is_named(dialect):
+    page = Refuses(200, "<html>", headers={"content-type": "text/html; charset=utf-8"})
+    async with serving(dialect, Refuses(404), page) as mock:
+        secret_url = mock.url.replace("//", "//user:hunter2@")
+        model = DIALECTS[dialect][0]("m", base_url=secret_url)
+        async with chatting(model, retries=0) as session:
+            errors = [(await ask(session)).error for _ in range(2)]
+    async with chatting(model, retries=0) as session:
+        errors.append((await ask(session)).error)
+    assert all(mock.url + DIALECTS[dialect][1] in error and "hunter2" not in error for error in errors)
+    assert "text/html" in errors[1]
+
+
+@pytest.mark.parametrize(
+    "full",
+    [
+        Refuses(400, "prompt is too long: 9000 tokens > 8192 maximum", "invalid_request_error"),
+        Refuses(429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 45000."),
+        Refuses(400, "The input token count (9000) exceeds the maximum number of tokens allowed (8192)."),
+        Refuses(400, "This model's maximum prompt length is 8192."),
+        Refuses(500, "Context size has been exceeded."),
+    ],
+    ids=lambda full: full.message[:20],
+)
+async def test_a_full_context_drops_old_turns(dialect, full, no_backoff):
     async with serving(dialect, *[Says("ok")] * 6, full) as mock, chatting(mock.model()) as session:
         for number in range(7):
             assert (await ask(session, f"message {number}")).status == "completed"
         assert "message 0" not in mock.sent() and "message 5" in mock.sent()
         mock.answers = [full] * 9
-        assert "prompt is too long" in (await ask(session)).error
+        assert full.message in (await ask(session)).error
 
 
 async def test_a_truncated_reply_keeps_its_text_and_runs_no_call(dialect):
@@ -232,6 +265,7 @@ FRAGMENTS = {
         fragment(B, "add", index=1, id="y"),
         fragment("", "add", index=1, id="y"),
     ],
+    "objects": [fragment(json.loads(A), "add", index=0), fragment(json.loads(B), "add", index=1)],
     "name split": [
         fragment("", "a", index=0, id="x"),
         fragment(A, "dd", index=0),
@@ -262,6 +296,73 @@ async def test_a_signature_on_a_call_goes_back():
     assert "stream_options" not in mock.bodies[0]
 
 
+async def test_a_routers_reasoning_details_go_back_whole():
+    text = {"type": "reasoning.text", "index": 0}
+    sealed = {"type": "reasoning.encrypted", "index": 0, "id": "x", "data": "opaque"}
+    events = [
+        chunk(reasoning="Two ", reasoning_details=[text | {"text": "Two ", "signature": ""}]),
+        chunk(reasoning="sums.", reasoning_details=[text | {"text": "sums."}]),
+        chunk(reasoning_details=[text | {"signature": "signed"}, sealed]),
+        fragment(A, "add", id="x"),
+        chunk("tool_calls"),
+    ]
+    async with serving("openai", events) as mock, chatting(mock.model(), tools=[add]) as session:
+        assert (await ask(session)).reasoning == "Two sums."
+    sent = mock.bodies[1]["messages"][1]
+    assert sent["reasoning_details"] == [
+        text | {"text": "Two sums.", "signature": "signed"},
+        sealed | {"id": sent["tool_calls"][0]["id"]},
+    ]
+
+
+async def test_a_server_that_wants_reasoning_on_earlier_turns_gets_the_field(no_backoff):
+    wants = Refuses(400, "The `reasoning_content` in the thinking mode must be passed back to the API.")
+    async with (
+        serving("openai", Says("", [ONE_AND_TWO], "Hmm."), Says("3"), wants) as mock,
+        chatting(mock.model(), tools=[add]) as session,
+    ):
+        await ask(session)
+        assert (await ask(session)).status == "completed"
+        assert ["reasoning_content" in m for m in mock.bodies[3]["messages"]] == [0, 1, 0, 1, 0]
+        mock.answers = [wants] * 2
+        assert (await ask(session)).status == "failed" and len(mock.answers) == 1
+
+
+async def test_content_in_parts():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm."}]}
+    events = [chunk(content=[thinking]), chunk(content=[{"type": "text", "text": "Yes."}]), chunk("stop")]
+    async with serving("openai", events) as mock, chatting(mock.model(), retries=0) as session:
+        turn = await ask(session)
+    assert (turn.reasoning, turn.text) == ("Hmm.", "Yes.")
+
+
+async def test_a_running_count_is_not_taken_for_the_whole_cost():
+    events = [chunk(content="a") | {"usage": {"prompt_tokens": 9, "completion_tokens": n}} for n in range(50)]
+    async with (
+        serving("openai", [*events, chunk("stop")], [*events, "reset"]) as mock,
+        chatting(mock.model(), retries=0) as session,
+    ):
+        assert (await ask(session)).usage == kernel.Usage(9, 49, True)
+        assert (await ask(session)).usage == kernel.Usage(9, None, False)
+        assert sum(isinstance(event, kernel.UsageReported) for event in await whole_log(session)) == 5
+
+
+async def test_figures_that_make_no_sense_are_unknown():
+    events = [chunk("stop", content="Yes.") | {"usage": {"prompt_tokens": -1, "completion_tokens": 2.0}}]
+    async with serving("openai", events) as mock, chatting(mock.model()) as session:
+        turn = await ask(session)
+    assert (turn.status, turn.usage) == ("completed", kernel.Usage(None, 2, False))
+
+
+async def test_a_refusal_gives_its_explanation():
+    delta = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": "the reason"}}
+    async with (
+        serving("anthropic", [{"type": "message_delta", "delta": delta}]) as mock,
+        chatting(mock.model()) as session,
+    ):
+        assert "refused to go on (the reason)" in (await ask(session)).error
+
+
 @pytest.mark.parametrize("system", ["the same", "changed by a deploy"])
 async def test_thinking_goes_back_after_a_restart_only_if_it_still_fits(tmp_path, system):
     gated = kernel.Tool(add.function, confirm=True)
@@ -277,6 +378,14 @@ async def test_thinking_goes_back_after_a_restart_only_if_it_still_fits(tmp_path
     assert kinds == ["thinking", "redacted_thinking"] * (system == "the same") + ["text", "tool_use"]
 
 
+async def test_a_placeholder_key_does_not_garble_errors(dialect):
+    async with (
+        serving(dialect, Refuses(400, "no text")) as mock,
+        chatting(mock.model(api_key="x")) as session,
+    ):
+        assert (await ask(session)).error.endswith("no text")
+
+
 async def test_a_local_server_needs_no_key(dialect):
     async with serving(dialect) as mock, chatting(mock.model(api_key=None)) as session:
         assert (await ask(session)).text == "Done."
@@ -290,6 +399,11 @@ def test_bad_settings_are_refused_at_once(dialect, monkeypatch):
         model("m", base_url="127.0.0.1:9")
     with pytest.raises(kernel.InvalidInput, match="header"):
         model("m", base_url=local, api_key="a\nb")
+    for url in "http://", "http://127.0.0.1:port", "http://[::1":
+        with pytest.raises(kernel.InvalidInput, match="base URL"):
+            model("m", base_url=url)
+    with pytest.raises(kernel.InvalidInput, match="tools"):
+        model("m", base_url=local, tools=[])
     monkeypatch.setitem(sys.modules, dialect, None)
     with pytest.raises(kernel.MissingExtra, match=rf"pip install '\.\[{dialect}\]'"):
         model("m", base_url=local)
