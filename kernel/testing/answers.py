@@ -1,97 +1,51 @@
-"""Answers drawn from an ask's JSON Schema.
+"""What `fuzz` answers to interactions, and which of them it has got past."""
 
-Each choice is from a short list, simplest first. Hypothesis mixes constants from the loaded modules into
-wider choices, and a seed would then replay differently in another program.
-"""
+from collections import Counter
+from collections.abc import Callable
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from ..core.errors import InvalidAnswer, describe_fields
+from ..core.events import AskOpened
+from ..core.schema import Checker
+from ..core.values import Json, digest
+from . import wording
 
-from hypothesis import strategies as st
-
-from ..core.values import Json
-
-Draw = Callable[[st.SearchStrategy[Any]], Any]
-
-_WORDS = (
-    "a",
-    "Ada Lovelace",
-    "",
-    " ",
-    "0",
-    "ada@example.com",
-    "+14155550123",
-    "naïve ☃",
-    "<b>'\"\n",
-    "x" * 300,
-)
-_NUMBERS = (1, 0, 2, -1, 7, 100, 10**6)
-_FORMATS = {
-    "date": "2024-02-29",
-    "date-time": "2024-02-29T23:59:59Z",
-    "email": "ada@example.com",
-    "time": "23:59:59Z",
-    "uri": "https://example.com/",
-    "uuid": "00000000-0000-4000-8000-000000000000",
-}
-_ANYTHING = ("string", "integer", "boolean", "null")
-_MOST_DEPTH = 6
+# Fewer might be bad luck with an ask that is seldom reached.
+MOST_REFUSALS = 50
 
 
-def draw_answer(draw: Draw, root: Json) -> Json:
-    """Fits the common keywords. One that misses a rarer keyword is refused, as a person's slip would be."""
+class Answers:
+    """Asks are told apart by schema, since a prompt may differ each time."""
 
-    def pick(options: Sequence[Any]) -> Any:
-        return options[draw(st.integers(0, min(len(options), 99) - 1))]
+    def __init__(self, samples: list[Json]) -> None:
+        self._samples = samples
+        self._accepted: dict[str, Json] = {}
+        self._refusals: Counter[str] = Counter()
+        self._reasons: dict[str, str] = {}
 
-    def value(schema: Json, depth: int) -> Json:
-        if depth > _MOST_DEPTH:
-            return None
-        schema = schema if isinstance(schema, dict) else {}
-        if schema.get("$ref", "").startswith("#"):
-            target = root
-            for name in schema["$ref"].split("/")[1:]:
-                target = target.get(name, {}) if isinstance(target, dict) else {}
-            return value(target, depth + 1)
-        if "const" in schema:
-            return schema["const"]
-        if options := schema.get("enum") or schema.get("examples"):
-            return pick(options)
-        if options := schema.get("anyOf") or schema.get("oneOf"):
-            return value(pick(options), depth + 1)
-        kinds = schema.get("type", ["object"] if "properties" in schema else _ANYTHING)
-        match kinds if isinstance(kinds, str) else pick(kinds):
-            case "object":
-                return {
-                    name: value(field, depth + 1)
-                    for name, field in schema.get("properties", {}).items()
-                    if name in schema.get("required", ()) or pick((False, True))
-                }
-            case "array":
-                items = [value(item, depth + 1) for item in schema.get("prefixItems", ())]
-                size = min(schema.get("minItems", 0) + pick((1, 0, 2)), schema.get("maxItems", math.inf))
-                return items + [value(schema.get("items"), depth + 1) for _ in range(size - len(items))]
-            case "string" if "pattern" in schema:
-                return draw(st.from_regex(schema["pattern"]))
-            case "string":
-                text = _FORMATS.get(schema.get("format", "")) or pick(_WORDS)
-                return text.ljust(schema.get("minLength", 0), "a")[: schema.get("maxLength")]
-            case "integer":
-                return pick(_numbers(schema, _NUMBERS, whole=True))
-            case "number":
-                return pick(_numbers(schema, (*_NUMBERS, 0.5), whole=False))
-            case "boolean":
-                return pick((True, False))
+    def choose(self, number: Callable[[int], int], invent: Callable[[Json], Json], schema: Json) -> Json:
+        """Mostly one of the user's samples, if any fits."""
+        fitting = [sample for sample in self._samples if not Checker(schema).problems(sample)]
+        if fitting and number(3) < 2:
+            return fitting[number(len(fitting))]
+        return invent(schema)
+
+    def known(self, schema: Json) -> Json:
+        """An answer that has been accepted, or else None, which declines."""
+        return self._accepted.get(digest(schema))
+
+    def accepted(self, ask: AskOpened, value: Json) -> None:
+        self._accepted.setdefault(digest(ask.schema), value)
+
+    def refused(self, ask: AskOpened, error: InvalidAnswer) -> None:
+        key = digest(ask.schema)
+        self._refusals[key] += 1
+        self._reasons.setdefault(key, f"{wording.quote(ask.prompt)} ({describe_fields(error.errors)})")
+
+    def unanswerable(self) -> str | None:
+        for key, count in self._refusals.items():
+            if count >= MOST_REFUSALS and key not in self._accepted:
+                return (
+                    f"No answer was accepted for {self._reasons[key]}, so what follows it was not tested. "
+                    "Give fuzz one that is, in answers=[...]."
+                )
         return None
-
-    return value(root, 0)
-
-
-def _numbers(schema: Json, usual: Sequence[float], *, whole: bool) -> list[float]:
-    """The usual numbers that fit, and those at the bounds."""
-    above, below = schema.get("exclusiveMinimum", -math.inf), schema.get("exclusiveMaximum", math.inf)
-    least, most = schema.get("minimum", above), schema.get("maximum", below)
-    edges = [n for n in (least, least + 1, most, most - 1, (least + most) / 2) if math.isfinite(n)]
-    numbers = [*usual, *(map(math.floor, edges) if whole else edges)]
-    return [n for n in numbers if least <= n <= most and above < n < below] or [0]

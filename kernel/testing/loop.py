@@ -16,6 +16,7 @@ from .threads import Threads
 
 SETTLE_TICKS = 20_000
 CLOSING_ROUNDS = 20
+CLOSING_TICKS = 1_000
 
 
 class _Clock(trio.abc.Clock):
@@ -106,7 +107,7 @@ class Loop:
         with self._undo:
             self.nursery.cancel_scope.cancel()
             for _ in range(CLOSING_ROUNDS):
-                self.settle()
+                self.settle(CLOSING_TICKS)
                 if self._ended:
                     return
                 _drop_shields(self.nursery)

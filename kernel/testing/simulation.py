@@ -12,6 +12,7 @@ import trio
 from ..core.errors import KernelClosed, StoreError
 from ..core.events import Event
 from ..core.rows import unpack
+from ..core.values import check_seconds
 from ..runtime.environment import Environment
 from ..runtime.host import log
 from ..runtime.kernel import LocalKernel, open_kernel
@@ -165,16 +166,24 @@ class Simulation:
 
     def jump(self, seconds: float) -> None:
         """Move the clock and run nothing, as when a process is paused."""
-        self._loop.jump(seconds)
+        self._loop.jump(check_seconds(seconds, "the time to pass"))
 
-    def advance(self, seconds: float, *, timers: int = 10_000) -> None:
-        """Let time pass, settling at each timer on the way. After that many `timers`, jump the rest."""
-        end = self._loop.time + seconds
+    def advance(
+        self, seconds: float, *, timers: int = 10_000, until: Callable[[], object] = lambda: False
+    ) -> None:
+        """Let time pass, settling at each timer on the way, and stopping early if `until()` holds there.
+
+        After that many `timers`, it jumps the rest.
+        """
+        end = self._loop.time + check_seconds(seconds, "the time to pass")
         for _ in range(timers):
-            if not self.settle() or (wait := self._loop.next_timer) > end - self._loop.time:
+            settled = self.settle()
+            if until():
+                return
+            if not settled or (wait := self._loop.next_timer) > end - self._loop.time:
                 break
-            self.jump(wait)
-        self.jump(max(0, end - self._loop.time))
+            self._loop.jump(wait)
+        self._loop.jump(max(0, end - self._loop.time))
         self.settle()
 
     def _stored(self, node: Node, append: Append) -> None:

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 import outcome
-from trio._threads import _send_message_to_trio
+from trio import _threads
 
 from ..core.errors import LimitExceeded
 
@@ -56,6 +56,7 @@ class _Worker(threading.Thread):
 class Threads:
     def __init__(self, random: Random) -> None:
         self._random = random
+        self._send = _threads._send_message_to_trio
         self.ready: list[_Worker] = []
 
     def start(self, work: Callable[[], Any], deliver: Callable[[Any], None], name: str | None = None) -> None:
@@ -64,7 +65,7 @@ class Threads:
     def send(self, token: Any, message: Any) -> Any:
         if isinstance(worker := threading.current_thread(), _Worker):
             object.__setattr__(message, "queue", worker)
-        return _send_message_to_trio(token, message)
+        return self._send(token, message)
 
     def run_some(self) -> None:
         while self.ready and self._random.random() < 0.5:
