@@ -12,7 +12,7 @@ import trio
 from ..core import values
 from ..core.codec import from_json
 from ..core.commands import Answer, Cancel, Command, Send, SetDirectory
-from ..core.errors import InvalidInput, SessionExists, UnknownSession
+from ..core.errors import InvalidInput, UnknownSession
 from ..core.records import Image, SessionInfo, Snapshot
 from ..core.values import Json, check_count, check_name
 from ..runtime.api import Kernel, Session
@@ -72,15 +72,9 @@ class RemoteSession(Session):
         return from_json(await self._call("info"), SessionInfo)
 
     async def fork(self, turn_id: str, *, name: str | None = None) -> "RemoteSession":
-        chosen = self._kernel._name(name)
-        try:
-            reference = await self._call("fork", turn_id=check_name(turn_id, "the turn id"), name=chosen)
-        except SessionExists:
-            if name is not None:
-                raise
-            # Nobody else knew the name, so this request made it, on a connection that was then lost.
-            return await self._kernel.session(chosen, create=False)
-        return RemoteSession(self._kernel, reference)
+        check_name(turn_id, "the turn id")
+        name, key = self._kernel._name(name), self._kernel._new_id()
+        return RemoteSession(self._kernel, await self._call("fork", turn_id=turn_id, name=name, key=key))
 
     async def export_page(self, position: Sequence[int] | None) -> tuple[str, Sequence[int] | None]:
         page = await self._call("export", position=position)

@@ -217,12 +217,18 @@ class Methods:
 
     @_method("change", "fork")
     async def fork(
-        self, request: Request, session: LocalSession, *, turn_id: str, name: str | None = None
+        self,
+        request: Request,
+        session: LocalSession,
+        *,
+        turn_id: str,
+        name: str | None = None,
+        key: str | None = None,
     ) -> None:
         name = name_or_new(name)
         await self._access.check("create", name, self._access.principal)
         async with self._reads:
-            forked = await session.fork(turn_id, name=name)
+            forked = await session.fork(turn_id, name=name, key=key)
         await request.reply(_reference(forked))
 
     @_method("change", "delete")

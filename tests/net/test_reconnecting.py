@@ -273,7 +273,7 @@ async def test_a_cut_at_any_point_of_a_conversation_repeats_and_loses_nothing():
                         elif isinstance(event, kernel.TurnEnded) and event.turn_id == turn_id:
                             break
                 assert (await session.wait(turn_id)).text == "approved"
-                await session.fork(turn_id)
+                await session.fork(turn_id, name=f"copy {point}")
                 local = await k.session(session.name)
                 assert seen == await whole_log(local)
                 assert [turn.input for turn in (await local.snapshot()).turns] == ["confirm", "never"]
@@ -281,6 +281,30 @@ async def test_a_cut_at_any_point_of_a_conversation_repeats_and_loses_nothing():
                 if len(relay.wires) == wires:
                     break
     assert point > 12
+
+
+@pytest.mark.parametrize("name", ["copy", None])
+async def test_a_fork_whose_reply_is_lost_is_made_once_even_across_a_restart(name, autojump_clock):
+    store, forks = MemoryStore(), []
+
+    async def fork(relay):
+        async with relay.connect() as client:
+            session = await client.session("s")
+            turn_id = (await session.wait(await session.send("hi"))).id
+            relay.wires[-1].reading = trio.Event()
+            forks.append(await session.fork(turn_id, name=name))
+            with pytest.raises(kernel.SessionExists):
+                await session.fork(turn_id, name=forks[0].name)
+
+    async with relay_to(None) as relay:
+        for seconds in (1, 30):
+            async with served(store=store, listeners=[]) as (k, relay.server):
+                if not relay.wires:
+                    relay.nursery.start_soon(fork, relay)
+                await trio.sleep(seconds)
+                names = {info.name for info in await k.sessions()}
+                assert len(names) == 2
+    assert names == {"s", forks[0].name}
 
 
 async def test_a_server_restarted_on_its_port_is_found_again():
