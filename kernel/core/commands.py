@@ -44,6 +44,7 @@ class Send:
 @frozen
 class Cancel:
     turn_id: str
+    and_the_rest: bool = False  # Every unfinished turn at once, so that none starts in another's place.
 
     def check(self, limits: Limits) -> None:
         values.check_name(self.turn_id, "the turn id")

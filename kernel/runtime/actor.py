@@ -82,6 +82,12 @@ class Actor:
         self.emit_all(endings.end_turn(turn, self.state.seq, status, error, self.host.environment.stamp()))
         self.advance(then)
 
+    def cancel_all(self) -> None:
+        self._seal()
+        while turn := self.state.current or next(iter(self.state.turns.values()), None):
+            now = self.host.environment.stamp()
+            self.emit_all(endings.end_turn(turn, self.state.seq, "cancelled", None, now))
+
     def suspend(self) -> None:
         """End the attempt but not its turn, which the next boot restarts."""
         if (turn := self.state.current) is not None:

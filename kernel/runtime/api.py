@@ -9,6 +9,7 @@ from typing import Self
 import trio
 
 from ..core.commands import Answer, Cancel, Command, IfBusy, Send, SetDirectory
+from ..core.errors import InvalidInput
 from ..core.events import Event
 from ..core.fold import fold_turns
 from ..core.records import Image, SessionInfo, Snapshot, TurnRecord
@@ -68,6 +69,8 @@ class Session(ABC):
         metadata: Json = None,
     ) -> str:
         """Accept a message, and return the id of the turn that it begins or steers."""
+        if not isinstance(images, Sequence):
+            raise InvalidInput(f"images must be a list, not {type(images).__name__}")
         turn_id: str = await self.execute(Send(text, key, if_busy, metadata, list(images), self.principal))
         return turn_id
 

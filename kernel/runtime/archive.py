@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import orjson
 import trio
@@ -61,6 +62,16 @@ def describe_session(head: Head) -> SessionInfo:
     )
 
 
+@contextmanager
+def _folding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise StoreError(
+            f"the store is corrupt: the events of session {name!r} do not fit together"
+        ) from error
+
+
 class Archive:
     def __init__(self, store: Store, limits: Limits) -> None:
         self.store = store
@@ -87,16 +98,20 @@ class Archive:
             counts = state.accepted, state.completed
             state.seq = head.open_from - 1
             while state.seq < head.seq:
-                for event in await self.page(head.name, state.seq, head.seq):
-                    state.apply(event)
+                events = await self.page(head.name, state.seq, head.seq)
+                with _folding(head.name):
+                    for event in events:
+                        state.apply(event)
             state.accepted, state.completed = counts  # The summary had already counted these events.
         return state
 
     async def turn(self, name: str, turn_id: str) -> TurnState | None:
-        return fold_turns(unpack(await self.store.read(name, 0, END, EVERYTHING, turn_id))).get(turn_id)
+        rows = await self.store.read(name, 0, END, EVERYTHING, turn_id)
+        with _folding(name):
+            return fold_turns(unpack(rows)).get(turn_id)
 
     async def snapshot(self, head: Head, before: str | None, limit: int, default_directory: str) -> Snapshot:
-        check_count(limit, "the limit", self.limits.page_items)
+        check_count(limit, "the page size", self.limits.page_items)
         turns = await self._turns(head.name, await self._position(head.name, before), head.seq, limit)
         state = summary_state(head)
         if before is None and turns and turns[0].accepted.seq <= (head.open_from or END):
@@ -167,7 +182,7 @@ class Archive:
         raise UnknownTurn(f"there is no turn {turn_id!r}")
 
     async def sessions(self, owner: str | None, after: str | None, limit: int) -> list[SessionInfo]:
-        check_count(limit, "the limit", self.limits.page_items)
+        check_count(limit, "the page size", self.limits.page_items)
         position = None
         if after is not None:
             time, _, name = check_text(after, "the cursor", 1024).partition(" ")
@@ -184,4 +199,5 @@ class Archive:
 
     async def _turns(self, name: str, before: int, until: int, limit: int) -> list[TurnState]:
         rows = await self.store.read_turns(name, min(before, until + 1, END), until, limit)
-        return list(fold_turns(unpack(rows)).values())
+        with _folding(name):
+            return list(fold_turns(unpack(rows)).values())

@@ -16,8 +16,8 @@ RECOVERY_TASKS = 16
 class Held(Exception):
     """Another live node owns the session."""
 
-    def __init__(self, holder: int) -> None:
-        self.holder = holder
+    def __init__(self, holder: int, epoch: int) -> None:
+        self.holder, self.epoch = holder, epoch
 
 
 class Dispatcher:
@@ -111,7 +111,7 @@ class Dispatcher:
         if (actor := host.actors.get(name)) is None:
             head = await host.archive.head(name)
             if head.holder is not None:
-                raise Held(head.holder)
+                raise Held(head.holder, head.epoch)
             state = await host.archive.state(head)
             host.check_accepting()
             actor = host.actors[name] = Actor(host, head, state)

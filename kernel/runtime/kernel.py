@@ -92,6 +92,7 @@ class LocalKernel(Kernel):
                 try:
                     await self._stop()
                 finally:
+                    self._host.nursery.cancel_scope.cancel()  # Even if stopping failed, or it would hang.
                     self._closed.set()
             await self._closed.wait()
         return sorted(task.name for task in self._host.nursery.child_tasks)
@@ -154,6 +155,10 @@ async def open_kernel(
         raise InvalidInput(f"the agent must be an async function of one turn, not {type(agent).__name__}")
     if values.check_count(max_attempts, "max_attempts") < 1:
         raise InvalidInput("max_attempts must be 1 or more")
+    if not isinstance(limits, Limits):
+        raise InvalidInput(f"limits must be a kernel.Limits, not {type(limits).__name__}")
+    if not (isinstance(store, str | os.PathLike) or hasattr(store, "unfinished")):
+        raise InvalidInput(f"the store must be a path or a URL, not {type(store).__name__}")
     directories = Directories(roots)
     opened = await open_store(store) if isinstance(store, str | os.PathLike) else store
     host = Host(agent, opened, directories, limits, max_attempts, environment)

@@ -22,7 +22,10 @@ async def handle(actor: Actor, command: Command) -> str | None:
             await _answer(actor, command)
         case SetDirectory():
             directory = str(actor.host.directories.allow(command.path))
-            actor.emit(e.DirectoryChanged(actor.state.seq + 1, directory))
+            if directory == actor.state.directory:
+                actor.touch()  # A repeat leaves no trace, but must still pass the fence.
+            else:
+                actor.emit(e.DirectoryChanged(actor.state.seq + 1, directory))
     return None
 
 
@@ -79,7 +82,9 @@ async def _cancel(actor: Actor, cancel: Cancel) -> None:
     turn = await _find_turn(actor, cancel.turn_id)
     if turn is None:
         raise UnknownTurn(f"there is no turn {cancel.turn_id!r}")
-    if not turn.ended:
+    if cancel.and_the_rest:
+        actor.cancel_all()
+    elif not turn.ended:
         actor.end_turn(turn, "cancelled")
 
 

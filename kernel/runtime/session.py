@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import trio
 
 from ..core.commands import Cancel, Command
-from ..core.errors import UnknownSession
+from ..core.errors import SessionExists, UnknownSession
 from ..core.records import Image, SessionInfo, Snapshot
-from ..core.values import Json, check_name
+from ..core.values import Json, check_name, digest
 from ..stores.base import Head
 from . import transfer
 from .actor import Superseded
@@ -50,12 +50,19 @@ class LocalSession(Session):
     async def info(self) -> SessionInfo:
         return describe_session(await self._head())
 
-    async def fork(self, turn_id: str, *, name: str | None = None) -> "LocalSession":
+    async def fork(self, turn_id: str, *, name: str | None = None, key: str | None = None) -> "LocalSession":
+        """With a `key`, asking again for the same name gives the same copy."""
         source, environment = await self._head(), self._host.environment
         name = environment.new_id() if name is None else check_name(name, "the session's name")
         owner = self.principal or source.owner
-        head = new_head(name, environment.new_id(), owner, environment.stamp(), source.metadata)
-        head = await transfer.fork(self._host.archive, source, turn_id, head)
+        request = source.uid, owner, check_name(turn_id, "the turn id"), name
+        uid = environment.new_id() if key is None else digest(*request, check_name(key, "the key"))
+        head = new_head(name, uid, owner, environment.stamp(), source.metadata)
+        try:
+            head = await transfer.fork(self._host.archive, source, turn_id, head)
+        except SessionExists:
+            if (head := await self._host.archive.head(name)).uid != uid:
+                raise
         return LocalSession(self._host, self._dispatcher, head, self.principal)
 
     async def export_page(self, position: Sequence[int] | None) -> tuple[str, Sequence[int] | None]:
@@ -65,9 +72,8 @@ class LocalSession(Session):
         host = self._host
         with contextlib.suppress(UnknownSession):
             while (head := await self._head()).open_from is not None or not await host.store.delete(head):
-                # Newest first, so that no queued turn starts in the place of a cancelled one.
-                for turn_id in reversed((await host.archive.state(head)).turns):
-                    await self.execute(Cancel(turn_id))
+                for turn_id in (await host.archive.state(head)).turns:
+                    await self.execute(Cancel(turn_id, and_the_rest=True))
         host.hub.recheck(self.name)
 
     async def _head(self) -> Head:

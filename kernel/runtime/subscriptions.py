@@ -81,7 +81,8 @@ class LogSubscription(Subscription):
         try:
             if after is None and self._turn is not None and self._start_from_latest():
                 return self
-            self._stored = (await self._hub.archive.head(self._name, self._uid)).seq
+            head = await self._hub.archive.head(self._name, self._uid)
+            self._stored = max(self._stored, head.seq)  # A commit may have overtaken the read.
             if after is not None and after > self._stored:
                 raise InvalidCursor(f"session {self._name!r} has {self._stored} events, so none is {after}")
             if self._turn is None:

@@ -46,6 +46,9 @@ class _Copy:
         self.events.append(event)
 
     async def save(self, archive: Archive) -> Head:
+        self.state.active_at = max(
+            self.state.active_at, self.head.created_at
+        )  # A fork is newer than its turns.
         head = head_at(self.head, self.state, 1, self.head.alive_at)
         if await archive.store.append([Append(0, 0, head, pack(self.events), self.values)]):
             raise SessionExists(f"there is already a session {head.name!r}")
@@ -78,7 +81,6 @@ async def fork(archive: Archive, source: Head, turn_id: str, head: Head) -> Head
     ids = [id for event in copy.events if (id := e.value_apart(event))]
     copy.values = await archive.store.values(source.name, ids)
     await archive.head(source.name, source.uid)  # Had it been deleted meanwhile, values would be missing.
-    copy.state.active_at = head.created_at
     return await copy.save(archive)
 
 
@@ -140,6 +142,8 @@ def _begin(data: Json) -> tuple[_Copy, int]:
         )
     header = from_json(data, _Header)
     name, uid = check_name(header.session, "the session's name"), check_name(header.uid, "the uid")
+    if header.owner is not None:
+        check_name(header.owner, "the owner")
     head = new_head(name, uid, header.owner, header.created_at, orjson.dumps(header.metadata))
     return _Copy(head._replace(alive_at=header.alive_at)), header.events
 
@@ -152,6 +156,9 @@ def _extend(copy: _Copy, data: Json) -> None:
         type(event) is e.TurnAccepted
     ):
         raise InvalidInput(f"event {event.seq} does not fit the state of turn {event.turn_id!r}")
+    for name in {"turn_id", "message_id", "call_id", "step_id"} & data.keys():
+        if data[name] is not None:
+            check_name(data[name], name)
     if id := e.value_apart(event):
         copy.values[id] = orjson.dumps(data["whole"])
     copy.add(event)

@@ -1,6 +1,7 @@
 """Where sessions are kept."""
 
 import os
+import re
 from importlib.util import find_spec
 
 from ..core.errors import InvalidInput, MissingExtra
@@ -20,6 +21,7 @@ async def open_store(location: str | os.PathLike[str], *, create: bool = True, w
         from .postgres import PostgresStore
 
         return await PostgresStore.open(where, create=create, write=write)
-    if not where or "://" in where:
+    # A mistyped database address must not become a file's name, or be repeated in an error.
+    if not where or re.search(r"(?i)://|^postgres(ql)?:|\bpassword=", where):
         raise InvalidInput('the store must be a file path, ":memory:" or a postgresql:// URL')
     return await SqliteStore.open(where, create=create, write=write)
