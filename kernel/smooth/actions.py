@@ -8,16 +8,17 @@ from functools import partial
 
 import trio
 
+from ..core import values
 from ..core.errors import InvalidAnswer, InvalidInput, SessionBusy, StaleAsk, UnknownSession
 from ..core.records import Ask
 from ..core.values import Json
 from ..net.connection import Connection, Protocol
 from ..runtime.session import LocalSession
 from . import frames, history, prompts
-from .conversations import Conversations, field_of
+from .conversations import Conversations, Declarations
 from .frames import Refusal
-from .kinds import trimmed
-from .relay import Relay, turn_under_way
+from .joining import request_id_of, turn_under_way
+from .relay import Relay
 from .requests import Request
 
 MOST_MESSAGES, MOST_CONVERSATIONS = 100, 200
@@ -26,10 +27,10 @@ REMEMBERED_TURNS = 16
 
 
 class Actions:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, declarations: Declarations) -> None:
         self._connection = connection
         self._send = connection.send
-        self._conversations = Conversations(connection)
+        self._conversations = Conversations(connection, declarations)
         # The turns that this connection follows, by session. At most one of them is its own.
         self._relays: dict[str, Relay] = {}
         self._own: Relay | None = None
@@ -79,12 +80,14 @@ class Actions:
         conversation = await self._conversations.find(request.required("sessionId"))
         # The published Python client calls the cursor `before`.
         cursor = request.text("cursor") or request.text("before")
-        page = await history.messages(conversation.session, cursor, request.limit(MOST_MESSAGES))
+        limit = request.limit(min(MOST_MESSAGES, self._connection.limits.page_items))
+        page = await history.messages(conversation.session, cursor, limit)
         self._send(frames.response(request.id, "ConversationMessages", page))
 
     async def list_conversations(self, request: Request) -> None:
         access, most = self._connection.access, self._connection.limits.page_items
         cursor, query = request.text("cursor"), request.text("query")
+        values.check_text(query, "'query'", self._connection.limits.note_bytes)
         page = await history.conversations(access, cursor, query, request.limit(MOST_CONVERSATIONS), most)
         self._send(frames.response(request.id, "Conversations", page))
 
@@ -114,7 +117,9 @@ class Actions:
         self._own = self._start(Relay(self._connection, session, turn_id, request.id, stream))
 
     async def cancel(self, request: Request) -> None:
-        relay, name = self._own, request.text("sessionId")
+        named = [relay for relay in self._relays.values() if relay.request_id == request.id]
+        relay = named[-1] if named and self._own not in named else self._own
+        name = request.text("sessionId")
         if relay is None and name:
             with contextlib.suppress(UnknownSession):
                 relay = await self._follow((await self._conversations.find(name)).session)
@@ -133,11 +138,14 @@ class Actions:
         """Pass on the session's running turn, whoever began it."""
         if relay := self._relays.get(session.name):
             return relay
-        if (found := await turn_under_way(session, self._connection.limits.page_items)) is None:
+        most = self._connection.limits.page_items
+        if (found := await turn_under_way(session, most)) is None:
             return None
         record = found[0].record
-        request_id = trimmed(field_of(record.metadata, "requestId")) or record.id
-        relay = self._start(Relay(self._connection, session, record.id, request_id, stream=True))
+        # A client that has reconnected may still hold a frame for one of these.
+        earlier = await session.snapshot(before=record.id, limit=min(REMEMBERED_TURNS, most))
+        self._ended.extend(map(request_id_of, earlier.turns))
+        relay = self._start(Relay(self._connection, session, record.id, request_id_of(record), stream=True))
         relay.join(*found)
         return relay
 
@@ -220,8 +228,9 @@ class Actions:
         if request.fields.get("declined") is True:
             value, problems, message = None, None, "Interaction declined"
             data["declined"] = True
-        elif isinstance(values := request.fields.get("values"), dict):
-            (value, problems), message = prompts.answer(ask, values), "Interaction submitted"
+        elif isinstance(given := request.fields.get("values"), dict):
+            values.encode(given, "'values'", self._connection.limits.argument_bytes)
+            (value, problems), message = prompts.answer(ask, given), "Interaction submitted"
             data["values"] = value
         else:
             raise InvalidInput("the frame needs 'values', an object, unless 'declined' is true")
@@ -258,4 +267,6 @@ _HANDLERS: dict[str, Callable[[Actions, Request], Awaitable[None]]] = {
     )
 }
 
-PROTOCOL = Protocol("/ws", lambda connection: Actions(connection).receive)
+_DECLARATIONS: Declarations = {}
+
+PROTOCOL = Protocol("/ws", lambda connection: Actions(connection, _DECLARATIONS).receive)

@@ -2,20 +2,30 @@
 
 import re
 import uuid
+from typing import TypeVar
 
 from attrs import define
 
 from ..core import values
 from ..core.errors import NotAuthorized, UnknownSession
+from ..core.records import SessionInfo
 from ..core.values import Json
 from ..net.access import REMEMBERED_SESSIONS, Action
 from ..net.connection import Connection
 from ..runtime.session import LocalSession
-from .kinds import listed, trimmed
+from .kinds import trimmed
 from .requests import Request
 
 AGENT_NAME = "smooth-agent"
 KEPT_FIELDS = ("agentId", "userName", "userEmail", "browserFingerprint", "metadata", "supports")
+# How far back a resume looks for a message in this protocol.
+EARLIER_TURNS = 16
+
+K = TypeVar("K")
+V = TypeVar("V")
+# A session's metadata is fixed, so capabilities are stored with each message. Until the next message, those
+# declared on a resume wait here: by the session's uid and the principal, with the session's count of turns.
+Declarations = dict[tuple[str, str | None], tuple[int, list[str]]]
 
 is_conversation = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 
@@ -47,7 +57,8 @@ class Conversation:
 class Conversations:
     """Those that one connection has used."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, declarations: Declarations) -> None:
+        self._declarations = declarations
         self._access = connection.access
         self._limits = connection.limits
         self._known: dict[str, Conversation] = {}
@@ -58,14 +69,12 @@ class Conversations:
         kept = {name: request.fields[name] for name in KEPT_FIELDS if name in request.fields}
         values.encode(kept, "the session's details", self._limits.note_bytes)
         try:
-            conversation, resumed = await self.find(request.text("conversationId")), True
-            await conversation.session.info()  # It may have been deleted since this connection last used it.
+            conversation, resumed = await self._resume(request.text("conversationId"), kept), True
         except UnknownSession:
             session = await self._access.open(str(uuid.uuid4()), metadata=kept)
-            conversation, resumed = self._remember(Conversation(session, agent_id, [])), False
+            conversation, resumed = Conversation(session, agent_id, _capabilities(kept) or []), False
+            _remember(self._known, session.name, conversation)
         conversation.agent_id = agent_id
-        if isinstance(kept.get("supports"), list):
-            conversation.supports = _capabilities(kept)
         return conversation, resumed
 
     async def find(self, name: str) -> Conversation:
@@ -82,23 +91,42 @@ class Conversations:
     async def allow(self, action: Action, session: LocalSession) -> None:
         await self._access.check(action, session.name, session.owner)
 
+    async def _resume(self, name: str, kept: dict[str, Json]) -> Conversation:
+        self._known.pop(name, None)  # It may have changed, or gone, since this connection last used it.
+        conversation = await self.find(name)
+        if (declared := _capabilities(kept)) is not None:
+            session, conversation.supports = conversation.session, declared
+            turns = (await session.info()).turns
+            _remember(self._declarations, (session.uid, session.principal), (turns, declared))
+        return conversation
+
     async def _load(self, name: str) -> Conversation:
         if not is_conversation(name):
             raise UnknownSession
         session = await self._access.session(name, "read")
-        created = (await session.info()).metadata
-        # A session's metadata is fixed, so each message carries the capabilities then in force.
-        latest = [turn.metadata for turn in (await session.snapshot(limit=1)).turns]
-        declared = next((each for each in latest if field_of(each, "supports") is not None), created)
-        agent_id = trimmed(field_of(created, "agentId"))
-        return self._remember(Conversation(session, agent_id, _capabilities(declared)))
-
-    def _remember(self, conversation: Conversation) -> Conversation:
-        if len(self._known) >= REMEMBERED_SESSIONS:
-            del self._known[next(iter(self._known))]
-        self._known[conversation.session.name] = conversation
+        info = await session.info()
+        agent_id = trimmed(field_of(info.metadata, "agentId"))
+        conversation = Conversation(session, agent_id, await self._inherited(session, info))
+        _remember(self._known, name, conversation)
         return conversation
 
+    async def _inherited(self, session: LocalSession, info: SessionInfo) -> list[str]:
+        turns, waiting = self._declarations.get((session.uid, session.principal), (None, []))
+        if turns == info.turns:
+            return waiting
+        for limit in (1, min(EARLIER_TURNS, self._limits.page_items)):
+            for turn in reversed((await session.snapshot(limit=limit)).turns):
+                if (declared := _capabilities(turn.metadata)) is not None:
+                    return declared
+        return _capabilities(info.metadata) or []
 
-def _capabilities(metadata: Json) -> list[str]:
-    return [each for each in listed(field_of(metadata, "supports")) if isinstance(each, str)]
+
+def _remember(memory: dict[K, V], key: K, value: V) -> None:
+    if len(memory) >= REMEMBERED_SESSIONS:
+        del memory[next(iter(memory))]
+    memory[key] = value
+
+
+def _capabilities(metadata: Json) -> list[str] | None:
+    declared = field_of(metadata, "supports")
+    return [each for each in declared if isinstance(each, str)] if isinstance(declared, list) else None

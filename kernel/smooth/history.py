@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+import orjson
+
 from ..core.errors import InvalidInput, NotAuthorized, UnknownSession, UnknownTurn
 from ..core.events import TurnAccepted
 from ..core.fold import TITLE_CHARACTERS
@@ -67,7 +69,7 @@ async def messages(session: Session, cursor: str, limit: int) -> Json:
     page: list[Json] = []
     size = 0
     for message in found[:limit]:
-        size += len(message["content"]["text"].encode())
+        size += len(orjson.dumps(message))
         if page and size > PAGE_BYTES:
             break
         page.append(message)
@@ -78,10 +80,10 @@ async def messages(session: Session, cursor: str, limit: int) -> Json:
 async def conversations(access: Access, cursor: str, query: str, limit: int, most_at_once: int) -> Json:
     """Those with a message, most recently active first. `query` is looked for in each one's first message."""
     found: list[SessionInfo] = []
-    after, size = cursor or None, min(limit + 1, most_at_once)
+    after, size, query = cursor or None, min(limit + 1, most_at_once), query.casefold()
     while len(found) <= limit and (page := await access.sessions(after=after, limit=size)):
         for info in page:
-            if len(found) <= limit and await _wanted(access, info, query.casefold()):
+            if len(found) <= limit and await _wanted(access, info, query):
                 found.append(info)
         if len(page) < size:
             break

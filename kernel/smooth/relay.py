@@ -7,37 +7,23 @@ import orjson
 import trio
 
 from ..core import events as e
-from ..core.fold import TurnState
+from ..core.errors import StaleAsk
+from ..core.fold import AskState, TurnState
 from ..core.records import Ask, CallRecord
 from ..net.connection import Connection
 from ..runtime.session import LocalSession
 from . import frames, prompts
 from .frames import Refusal
-from .history import OUTBOUND, acceptance, message_id
+from .history import OUTBOUND, message_id
 from .kinds import KINDS
 from .retelling import Retelling
 
 # Clients commonly hang up on a frame over 1 MiB.
 RESULT_BYTES = 256 * 1024
 TOKEN_CHARACTERS = 32 * 1024
+# After an answer the next confirmation waits this long, so that a second click finds nothing to approve.
+DOUBLE_CLICK_SECONDS = 0.3
 _INTERACTION_TOOLS = {kind.tool_name for kind in KINDS.values()}
-
-
-async def turn_under_way(session: LocalSession, most_turns: int) -> tuple[TurnState, int] | None:
-    """The running turn's state, and the event that it is as of."""
-    for limit in (1, most_turns):  # It is the last turn, unless some are queued behind it.
-        snapshot = await session.snapshot(limit=limit)
-        if snapshot.status == "idle":
-            break
-        if running := [turn.id for turn in snapshot.turns if turn.status == "running"]:
-            state = TurnState.begin(await acceptance(session, running[0]))
-            async with session.subscribe(after=state.accepted.seq) as events:
-                async for event in events:
-                    if isinstance(event, e.TurnEvent) and event.turn_id == running[0]:
-                        state.apply(event)
-                    if event.seq == snapshot.seq:
-                        return state, event.seq
-    return None
 
 
 class Relay:
@@ -55,6 +41,7 @@ class Relay:
         self._text = Retelling()
         # Calls that the client has not heard of yet, because the protocol puts a call's prompt first.
         self._untold: set[str] = set()
+        self._asks: dict[str, AskState] = {}
         self._open_asks: dict[str, Ask] = {}
         self._answered: set[str] = set()
         self._shown: Ask | None = None
@@ -62,10 +49,13 @@ class Relay:
         # The confirmation that awaits this client's answer, and whether it replaced another that did.
         self._confirmation: Ask | None = None
         self._replaced = False
+        self._quiet_until = float("-inf")
+        self._pausing = False
 
     def join(self, turn: TurnState, seq: int) -> None:
         """Begin partway, with the text so far and the open ask."""
-        self._turn, self._after, self._open_asks = turn, seq, turn.open_asks
+        self._hold(turn)
+        self._after = seq
         text = turn.record.text
         for start in range(0, len(text), TOKEN_CHARACTERS):
             self._say(text[start : start + TOKEN_CHARACTERS])
@@ -97,14 +87,15 @@ class Relay:
             leave(self)
             self.over.set()
 
+    def _hold(self, turn: TurnState) -> None:
+        self._turn, self._asks, self._open_asks = turn, turn.asks, turn.open_asks
+
     def _pass_on(self, event: e.TurnEvent) -> None:
         match event:
             case e.TextAdded():
                 self._say(self._text.add(event.text))
             case e.TurnAccepted():
-                self._turn = TurnState.begin(event)
-                self._open_asks = self._turn.open_asks
-                return
+                return self._hold(TurnState.begin(event))
             case e.TurnStarted() if self._turn.record.text:
                 self._text.take_back(self._turn.record.text)
             case e.CallOpened():
@@ -158,9 +149,7 @@ class Relay:
             result = await self.session.result(call.id)
         text = result if isinstance(result, str) else orjson.dumps(result).decode()
         if call.status == "denied":
-            expired = any(
-                s.ask.call_id == call.id and s.outcome == "expired" for s in self._turn.asks.values()
-            )
+            expired = any(s.ask.call_id == call.id and s.outcome == "expired" for s in self._asks.values())
             text = f"Denied by human: {'approval timed out' if expired else 'user rejected the action'}"
         elif call.status != "completed":
             text = f"Error: {text}"
@@ -172,7 +161,8 @@ class Relay:
     # Asks
 
     def interactions(self) -> dict[str, Ask]:
-        asks = self._open_asks.values()
+        """Those that can be answered. One that a restart released can be, before it is asked again."""
+        asks = [state.ask for state in self._asks.values() if state.outcome is None or state.resumable]
         return {ask.id: ask for ask in asks if ask.kind == "interaction" and ask.id not in self._answered}
 
     def take_confirmation(self) -> tuple[Ask | None, bool]:
@@ -191,7 +181,12 @@ class Relay:
         try:
             yield
             self._answered.add(ask.id)
+        except StaleAsk:
+            self._answered.add(ask.id)  # The event that says so may be among those held back.
+            raise
         finally:
+            if ask.kind == "confirmation":
+                self._quiet_until = trio.current_time() + DOUBLE_CLICK_SECONDS
             self._answering = None
             done.set()
             self._show_next()
@@ -206,11 +201,22 @@ class Relay:
         waiting = [ask for ask in self._open_asks.values() if ask.id not in self._answered]
         if not waiting or (self._shown is not None and any(ask.id == self._shown.id for ask in waiting)):
             return
-        ask = self._shown = waiting[0]
+        ask = waiting[0]
         if ask.kind == "confirmation":
+            if trio.current_time() < self._quiet_until:
+                if not self._pausing:
+                    self._connection.watch(self._show_after_pause)
+                    self._pausing = True
+                return
             self._replaced |= self._confirmation is not None and self._confirmation.id != ask.id
             self._confirmation = ask
-        call = self._turn.calls.get(ask.call_id or "")
+        self._shown, call = ask, self._turn.calls.get(ask.call_id or "")
         self._send(prompts.frame(self.request_id, ask, call))
         if call is not None:
             self._tell_call(call)
+
+    async def _show_after_pause(self) -> None:
+        await trio.sleep_until(self._quiet_until)
+        self._pausing = False
+        if not self.over.is_set():
+            self._show_next()

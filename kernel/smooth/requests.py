@@ -51,7 +51,7 @@ class Request:
 
     def limit(self, most: int) -> int:
         limit = self.fields.get("limit")
-        return min(limit, most) if type(limit) is int and limit > 0 else DEFAULT_PAGE
+        return min(limit if type(limit) is int and limit > 0 else DEFAULT_PAGE, most)
 
     def message(self) -> tuple[str, list[Image], dict[str, Json]]:
         """The text, the images that a model can be shown, and the rest, which is for the agent."""
@@ -60,7 +60,7 @@ class Request:
         for entry in self._attachments("images", "url"):
             if image := _decoded(entry["url"]):
                 images.append(image)
-            else:
+            elif entry["url"].lower().startswith(("https://", "http://")):
                 links.append(entry)
         files = self._attachments("files", "url", "name")
         if not (trimmed(text) or images or links or files):

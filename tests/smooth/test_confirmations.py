@@ -5,6 +5,7 @@ import trio
 import trio.testing
 
 import kernel
+from kernel.smooth import relay
 
 from .peer import connected, inner, raw, serving, talking
 
@@ -98,9 +99,61 @@ async def test_a_double_click_approves_one_call(agent, ran):
         await peer.expect("immediate_response")
         for _ in range(2):
             assert (await peer.until("error"))[-1]["error"]["code"] == "NO_PENDING_CONFIRMATION"
+        assert await shown(peer) == "b"
         await peer.send("confirm_tool_action", approved=False)
         await peer.finish()
     assert ran == ["a"]
+
+
+async def test_a_second_click_that_comes_after_the_first_took_effect_approves_nothing(
+    agent, ran, monkeypatch
+):
+    monkeypatch.setattr(relay, "DOUBLE_CLICK_SECONDS", 3600, raising=False)
+    async with talking(agent) as (_, _, peer):
+        await peer.begin("ab")
+        await peer.expect(PROMPT, "stream_chunk")
+        await peer.ask("confirm_tool_action", approved=True)
+        assert "toolResult" in raw(await peer.expect("stream_chunk"))
+        assert await peer.refused("confirm_tool_action", approved=True) == "NO_PENDING_CONFIRMATION"
+    assert ran == ["a"]
+
+
+async def test_a_prompt_that_another_answered_first_is_not_shown_again(agent, ran):
+    async def allows(action, name, owner):
+        if action == "answer":
+            session = await k.session(name)
+            await session.answer((await session.snapshot()).asks[0].id, False)
+        return True
+
+    async with (
+        serving(agent, authorize=lambda token: kernel.Principal(token, allows)) as (k, url),
+        connected(url, "ann") as peer,
+    ):
+        await peer.create()
+        await peer.begin("a")
+        await peer.expect(PROMPT, "stream_chunk")
+        assert await peer.refused("confirm_tool_action", approved=True) == "NO_PENDING_CONFIRMATION"
+        await peer.expect("stream_chunk", "eventual_response")
+    assert ran == []
+
+
+@pytest.mark.parametrize("action", ["confirm_tool_action", "cancel"])
+async def test_a_frame_held_over_a_reconnect_spares_a_later_turn(agent, ran, action):
+    async with talking(agent) as (_, url, peer), connected(url) as back:
+        await peer.begin("a", requestId="old")
+        await peer.send("cancel")
+        await peer.until("cancelled")
+        await peer.begin("b", requestId="new")
+        await shown(peer)
+        await back.create(conversationId=peer.session)
+        await back.expect(PROMPT, "stream_chunk")
+        await back.send(action, requestId="old", approved=True)
+        if action != "cancel":
+            await back.expect("error")
+        await back.hears_nothing()
+        await back.ask("confirm_tool_action", requestId="new", approved=False)
+        await back.finish()
+    assert ran == []
 
 
 async def test_an_answer_meant_for_a_replaced_prompt_approves_nothing(agent, ran):

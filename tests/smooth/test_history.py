@@ -45,10 +45,11 @@ async def test_messages_page_newest_first_and_a_cancelled_turn_has_no_reply(limi
     assert all(len(page) == limit for page in found[:-1]) and found[-1]
 
 
-async def test_a_page_of_long_messages_ends_early():
+@pytest.mark.parametrize("text", ["x" * 200_000, "\x01" * 40_000], ids=["plain", "escaped"])
+async def test_a_page_of_long_messages_ends_early(text):
     async with talking(echo) as (_, _, peer):
         for _ in range(3):
-            await peer.chat("x" * 200_000)
+            await peer.chat(text)
         assert list(map(len, await pages(peer, "get_conversation_messages", "messages"))) == [2, 2, 2]
 
 
@@ -85,6 +86,7 @@ async def test_listing_pages_searches_and_leaves_out_the_empty():
         assert await titles(limit=2) == [[f"Conversation {name}", "pears"], [long, "Apples"]]
         assert await titles(limit=1, query=" APPLE ") == [[long], ["Apples"]]
         assert await titles(query="plums") == [[]]
+        assert await peer.refused("list_conversations", query="x" * 100_000) == "VALIDATION_ERROR"
 
 
 async def test_another_principals_conversation_looks_like_none():

@@ -2,6 +2,7 @@ import json
 
 import attrs
 import pytest
+import trio
 
 import kernel
 from kernel.models import Scripted, ToolCall
@@ -197,6 +198,52 @@ async def test_a_resume_inherits_the_capabilities_unless_it_declares_its_own():
             async with connected(url) as peer:
                 await peer.create(conversationId=name, supports=declared)
                 assert await peer.chat() == expected
+
+
+async def test_the_last_declaration_holds_with_no_message_after_it_or_one_from_elsewhere():
+    async def agent(turn):
+        await turn.say(" ".join(turn.metadata["supports"]) if turn.metadata else "")
+
+    async with talking(agent, supports=["a"]) as (k, url, first):
+        name = first.session
+        async with connected(url) as peer:
+            await peer.create(conversationId=name, supports=["b"])
+        await first.create(conversationId=name)
+        assert await first.chat() == "b"
+        session = await k.session(name)
+        await session.wait(await session.send("not in this protocol"))
+        async with connected(url) as peer:
+            await peer.create(conversationId=name)
+            assert await peer.chat() == "b"
+
+
+async def test_an_answer_counts_while_the_restarted_turn_has_yet_to_ask_again(tmp_path):
+    replayed = trio.Event()
+
+    async def agent(turn):
+        if turn.attempt > 1:
+            await replayed.wait()
+        await turn.say(str(await turn.ask("How many?", {"type": "integer"})))
+
+    async with serving(agent, tmp_path / "s.db") as (_, url), connected(url) as peer:
+        name = await peer.create()
+        await peer.begin()
+        id = inner(await peer.expect("interaction_required"))["interactionId"]
+    async with serving(agent, tmp_path / "s.db") as (_, url), connected(url) as peer:
+        await peer.create(conversationId=name)
+        await peer.ask("submit_interaction", interactionId=id, values={"value": 3})
+        replayed.set()
+        assert await peer.finish() == ("3", "3")
+
+
+async def test_values_past_the_limit_are_refused_before_they_are_reviewed():
+    async with talking(assistant(ASK_EMAIL, "ok"), supports=["identity_form"]) as (_, _, peer):
+        await peer.begin()
+        id = inner(await peer.expect("interaction_required"))["interactionId"]
+        await peer.expect("stream_chunk")
+        values = {"email": "a@" + "b." * 2**20}
+        assert await peer.refused("submit_interaction", interactionId=id, values=values) == "VALIDATION_ERROR"
+        await peer.ask("submit_interaction", interactionId=id, declined=True)
 
 
 async def test_a_plain_ask_is_a_form():

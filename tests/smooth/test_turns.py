@@ -82,7 +82,8 @@ async def test_attachments_reach_the_agent():
     photo = {"url": "data:image/png;base64," + base64.b64encode(b"png").decode()}
     link, file = {"url": "https://example.com/a.png"}, {"name": "a.txt", "url": "data:text/plain;base64,YQ=="}
     async with talking(agent, supports=["x", 1]) as (_, _, peer):
-        reply = await peer.chat("", images=[photo, link, {}], files=[file, {"url": "u"}], model="m")
+        broken = {"url": "data:image/png;base64," + "?" * 100_000}
+        reply = await peer.chat("", images=[photo, link, broken, {}], files=[file, {"url": "u"}], model="m")
     sent = {"images": [link], "files": [file], "model": "m", "requestId": "r", "supports": ["x"]}
     assert json.loads(reply) == ["", ["png"], sent]
 
@@ -170,6 +171,36 @@ async def test_a_late_cancel_spares_the_next_turn():
         await peer.expect("stream_token")
         await peer.send("cancel", requestId="old")
         await peer.hears_nothing()
+
+
+@pytest.mark.parametrize("with_session", [True, False])
+async def test_a_cancel_stops_the_turn_that_it_names(with_session):
+    async with talking(forever) as (_, url, peer), connected(url) as other:
+        name = await other.create()
+        await other.begin(requestId="followed")
+        await other.expect("stream_token")
+        await peer.begin(requestId="own")
+        await peer.expect("stream_token")
+        await peer.ask("get_session", sessionId=name)
+        await peer.expect("stream_token")
+        await peer.send("cancel", requestId="followed", sessionId=name if with_session else None)
+        assert (await peer.expect("cancelled"))["requestId"] == "followed"
+
+
+async def test_a_resume_finds_the_turn_behind_a_queue_longer_than_a_page():
+    async with serving(forever, limits=kernel.Limits(page_items=2)) as (k, url):
+        async with connected(url) as peer:
+            name = await peer.create()
+            await peer.begin(requestId=" mine ")
+            await peer.expect("stream_token")
+        for _ in range(6):
+            await (await k.session(name)).send("queued")
+        async with connected(url) as peer:
+            await peer.create(conversationId=name)
+            await peer.send("ping")
+            assert (await peer.expect("stream_token"))["requestId"] == " mine "
+            await peer.expect("pong")
+            assert len((await peer.ask("get_conversation_messages"))["messages"]) == 2
 
 
 async def test_a_turn_outlives_its_connection():
