@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..core.records import TurnRecord
 from ..models.base import Message
@@ -74,6 +74,17 @@ class _Found(NamedTuple):
     transcript: Transcript
 
 
+T = TypeVar("T", TurnRecord, _Found)
+
+
+def in_running_order(history: Iterable[T]) -> list[T]:
+    """History is in order of acceptance. The order of running is better, if the clock has not gone back."""
+    turns = list(history)
+    if all(one.accepted_at <= other.accepted_at for one, other in pairwise(turns)):
+        turns.sort(key=attrgetter("ended_at"))
+    return turns
+
+
 class RecentTurns:
     """Keeps each session's window for its next turn, which then has only one turn to add."""
 
@@ -127,10 +138,8 @@ class RecentTurns:
                 break
             limit = min(2 * limit, PAGE_TURNS)
             page = await turn.history(before=page[0].id, limit=limit)
-        # History is in order of acceptance. The order of running is better, if the clock has not gone back.
-        if all(one.accepted_at <= other.accepted_at for one, other in pairwise(found)):
-            found = deque(sorted(found, key=attrgetter("ended_at")))
-        return Window(each.transcript for each in found), found[-1].stopped_at if found else -math.inf
+        ran = in_running_order(found)
+        return Window(each.transcript for each in ran), ran[-1].stopped_at if ran else -math.inf
 
 
 def _stopped_at(record: TurnRecord) -> float:

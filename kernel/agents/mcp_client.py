@@ -16,7 +16,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
-from ..core.errors import InvalidInput, OutcomeUnknown, ProcessFailed, ToolFailed, describe, leaves
+from ..core.errors import (
+    InvalidInput,
+    OutcomeUnknown,
+    ProcessFailed,
+    ToolFailed,
+    TurnClosed,
+    describe,
+    leaves,
+)
 from ..core.values import Json
 from .stdio import LINE_BYTES, Garbage, open_peer, parse
 
@@ -65,7 +73,8 @@ class Connection:
 
     async def call(self, name: str, args: dict[str, Json], show: Callable[[str], None]) -> Json:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            show((message or f"{progress:g}" + (f" of {total:g}" if total else ""))[:PROGRESS_CHARACTERS])
+            with suppress(TurnClosed):  # It crossed the cancel on its way here.
+                show((message or f"{progress:g}" + (f" of {total:g}" if total else ""))[:PROGRESS_CHARACTERS])
 
         try:
             result = await self._client.call_tool(name, args, progress_callback=on_progress)
@@ -107,7 +116,7 @@ def _text_of(block: types.ContentBlock) -> str:
 
 def _reason(error: BaseException) -> str:
     cause = error.__cause__ if isinstance(error, ConnectionClosedError) else None
-    return describe(cause or error)[:500]
+    return describe(cause or error)
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ import trio
 from ..core.errors import ProcessFailed
 from ..core.limits import MIB
 from ..core.values import Json
+from ..models.scrubbing import SHORTEST_KEY
 from ..runtime.children import Child, describe_exit, open_child
 from ..runtime.processes import ERROR_BYTES, Output
 
@@ -22,6 +23,10 @@ UNSENT_MESSAGES = 10_000
 # How long a child that has failed gets to give its exit status and its last words.
 LAST_WORDS_SECONDS = 1
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+# Stricter, because these are hidden even in results, where a wrong guess would garble the user's text.
+_KEY_NAME = re.compile("(API_KEY|AUTH_TOKEN)$")
+HIDDEN = "[secret]"
+FAULT_CHARACTERS = 800
 
 
 class Garbage(Exception):
@@ -52,6 +57,9 @@ class Peer:
         self._child = child
         self._label = label
         self._secrets = [value for name, value in env.items() if _SECRET_NAME.search(name) and len(value) > 7]
+        self._keys = [
+            os.fsencode(v) for name, v in env.items() if _KEY_NAME.search(name) and len(v) >= SHORTEST_KEY
+        ]
         self._errors, self._errors_ended = Output(ERROR_BYTES, 0), trio.Event()
         self._outbox, self._unsent = trio.open_memory_channel[bytes](UNSENT_MESSAGES)
 
@@ -65,12 +73,18 @@ class Peer:
 
     def fault(self, what: str) -> ProcessFailed:
         """An error that is fit to store, with the end of what the child wrote to standard error."""
-        text, errors = f"{self._label} {what}", self._errors.text().strip()
-        if errors:
+        text, errors = f"{self._label} {self._hide(what)[:FAULT_CHARACTERS]}", self._hide(self._errors.text())
+        if self._errors.dropped:  # The cut may have left the end of a secret.
+            note, _, tail = errors.lstrip().partition("\n")
+            errors = f"{note}\n{tail[max(map(len, self._secrets), default=0) :]}"
+        if errors := errors.strip():
             text += f". Its last error output:\n{errors}"
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
         return ProcessFailed(text)
+
+    def _hide(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, HIDDEN)
+        return text
 
     async def read(self, receive: Callable[[bytes], Awaitable[None]]) -> None:
         """Pass on each line until the child ends or `receive` raises `Garbage`, and then raise why."""
@@ -94,12 +108,13 @@ class Peer:
                 lines[0], partial = bytes(partial) + lines[0], bytearray()
             partial += rest
             for line in filter(bytes.strip, lines):
+                for key in self._keys:
+                    line = line.replace(key, HIDDEN.encode())
                 try:
                     await receive(line)
                 except Garbage:
-                    return (
-                        f"wrote something that is not its protocol: {line[:300].decode(errors='replace')!r}"
-                    )
+                    shown = self._hide(line.decode(errors="replace"))[:300]
+                    return f"wrote something that is not its protocol: {shown!r}"
         return None
 
     async def _write(self) -> None:

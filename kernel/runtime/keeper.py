@@ -4,6 +4,9 @@ It holds one end of a socket, the lifeline. The kernel sends the command down it
 kill the child; so does the operating system, however the kernel dies. The keeper answers with two numbers,
 a line each: the child's pid (or minus an errno if it could not start), and later its return code.
 
+A fork of the kernel, such as a worker in a process pool, would hold the lifeline open, so the keeper also
+looks now and then at who its parent is.
+
 It is run as a script for every child, so it imports as little as it can.
 """
 
@@ -16,6 +19,7 @@ from contextlib import suppress
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+LOOK_MILLISECONDS = 1000
 LINUX = sys.platform == "linux"
 
 
@@ -46,13 +50,14 @@ def start(argv: list[bytes], env: dict[bytes, bytes]) -> int:
     return pid
 
 
-def wait(pid: int, lifeline: int, signals: int) -> int:
+def wait(pid: int, lifeline: int, signals: int, parent: int) -> int:
     """The child's wait status, once it has exited or been killed."""
     poll = select.poll()
     poll.register(lifeline, select.POLLIN)
     poll.register(signals, select.POLLIN)
-    while lifeline not in dict(poll.poll()):
-        os.read(signals, 4096)
+    while lifeline not in (ready := dict(poll.poll(LOOK_MILLISECONDS))) and os.getppid() == parent:
+        if ready:
+            os.read(signals, 4096)
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:
                 return ended[1]
@@ -90,6 +95,7 @@ def sweep() -> None:
 
 
 def main(lifeline: int) -> None:
+    parent = os.getppid()
     os.set_inheritable(lifeline, False)
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -104,7 +110,7 @@ def main(lifeline: int) -> None:
     with suppress(OSError):
         os.write(lifeline, b"%d\n" % pid)
     if pid > 0:
-        status = wait(pid, lifeline, signals)
+        status = wait(pid, lifeline, signals, parent)
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
         sweep()

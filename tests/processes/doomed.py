@@ -1,7 +1,9 @@
 """A kernel for a test to SIGKILL, and the agents that it shares with the kernel that takes over."""
 
 import json
+import os
 import sys
+import time
 
 import trio
 
@@ -19,6 +21,23 @@ def process_agent(command):
     return agent
 
 
+def forking_agent(command):
+    """As with a process pool, a fork holds copies of the kernel's files, and outlives it."""
+
+    async def agent(turn):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(turn.run_process, command)
+            await trio.to_thread.run_sync(open, "fork-now")
+            if (pid := os.fork()) == 0:
+                time.sleep(200)
+                os._exit(0)
+            with open("fork-pid", "w") as file:
+                file.write(str(pid))
+            await turn.say("forked")
+
+    return agent
+
+
 def mcp_agent(server):
     """Its input is a tool's name and then its arguments."""
 
@@ -32,6 +51,7 @@ def mcp_agent(server):
 
 AGENTS = {
     "process": process_agent,
+    "forking": forking_agent,
     "acp": lambda command: kernel.AcpAgent(command),
     "mcp": lambda server: mcp_agent(kernel.McpServer(server, confirm=False)),
 }

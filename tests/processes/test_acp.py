@@ -172,6 +172,8 @@ async def test_stop_never_respawns_a_dead_child(boot, reports):
         ),
         ("print('oh', file=sys.stderr); print('<html>', flush=True)", "'<html>'. Its last error output:\noh"),
         ("print('[]', flush=True)", "not its protocol"),
+        ("die(os.environ['MY_KEY'] + ' ' + 'x' * 1990)", "xxx"),
+        ("print('x' * 291 + os.environ['MY_KEY'], flush=True)", "xxx"),
         ("send(id=[], result=1)", "not its protocol"),
         ("print('x' * 200_000, end='', flush=True)", "a line of more than"),
         ("os.close(1); wedge()", "closed its output"),
@@ -186,7 +188,7 @@ async def test_a_faulty_child_fails_that_turn_alone(boot, monkeypatch, script, w
         record = await run(session, f"say('so far'); {script}")
         assert (record.status, record.text) == ("failed", "so far")
         assert record.error.startswith("ProcessFailed: ") and words in record.error
-        assert "hunter2" not in record.error
+        assert "hunter" not in record.error
         assert (await run(session, HELLO)).text == "hello"
 
 
@@ -300,6 +302,43 @@ async def test_turns_that_the_agent_missed_are_retold_once(boot, reports):
             await run(session, text)
     _, caught_up, plain = prompts(reports)
     assert "not the agent" in caught_up and "blue" not in caught_up and plain == HELLO
+
+
+async def test_neither_a_withdrawn_message_nor_one_that_jumped_the_queue_is_retold(boot, reports):
+    async with boot("resume") as (_, session):
+        await session.send("say('busy'); read(); end()")
+        await first(session, kernel.TextAdded)
+        await session.cancel(await session.send("withdrawn"))
+        queued = await session.send(HELLO)
+        await session.send("say('urgent'); end()", if_busy="interrupt")
+        await session.wait(queued)
+        await run(session, HELLO)
+    assert "withdrawn" not in str(prompts(reports)) and prompts(reports)[2:] == [HELLO, HELLO]
+
+
+async def test_an_agent_that_cannot_resume_is_told_what_its_lost_attempt_did(boot, reports, tmp_path):
+    script = (
+        "restarted or (call('a', title='Migrate', status='completed'),"
+        " call('b', title='Deploy', status='in_progress'), say('so far'), wedge()); end()"
+    )
+    async with boot(store=tmp_path / "s.db") as (_, session):
+        turn_id = await session.send(script)
+        await first(session, kernel.TextAdded)
+    async with boot(store=tmp_path / "s.db") as (_, session):
+        assert (await session.wait(turn_id)).status == "completed"
+    told, _, request = prompts(reports)[1].rpartition("\n")
+    assert request == script and script not in told
+    assert '"Migrate","arguments":{},"status":"completed"' in told
+    assert '"Deploy","arguments":{},"status":"cut off while it ran; outcome unknown"' in told
+
+
+async def test_a_key_that_the_agent_prints_is_not_stored(boot, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "hunter2-0123456789")
+    monkeypatch.setenv("SSH_KEY_FILE", "/home/ada/.ssh/id")
+    printed = "os.environ['GEMINI_API_KEY'] + ' ' + os.environ['SSH_KEY_FILE']"
+    async with boot() as (_, session):
+        record = await run(session, f"call('env', status='completed', rawOutput={printed}); end()")
+    assert record.calls[0].result == "[secret] /home/ada/.ssh/id"
 
 
 async def test_a_new_directory_or_a_fork_gets_a_new_conversation(boot, reports, tmp_path):

@@ -6,8 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 import trio
+from mcp import types
 
 import kernel
+from kernel.agents.mcp_client import Connection
 from kernel.models import Scripted, ToolCall
 from tests.support import first
 
@@ -173,3 +175,15 @@ def test_without_the_package_the_extra_is_named():
     code = "import sys; sys.modules['mcp'] = None; import kernel; kernel.AcpAgent('a'); kernel.McpServer('b')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "MissingExtra" in result.stderr and "'.[mcp]'" in result.stderr
+
+
+async def test_progress_that_crosses_a_cancel_is_dropped_quietly():
+    class Client:
+        async def call_tool(self, name, args, progress_callback):
+            await progress_callback(1, 2, None)
+            return types.CallToolResult(content=[types.TextContent(text="done")])
+
+    def show(text):
+        raise kernel.TurnClosed("the turn has ended")
+
+    assert await Connection(Client(), None).call("tool", {}, show) == "done"

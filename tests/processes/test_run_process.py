@@ -176,6 +176,17 @@ async def test_sigkill_leaves_no_process_and_the_restart_does_not_run_it_again(r
     assert len(reports.all("pid")) == 3
 
 
+async def test_sigkill_leaves_no_process_even_if_a_fork_of_the_kernel_lives_on(tmp_path):
+    os.mkfifo(tmp_path / "fork-now")
+    command = ["sh", "-c", "echo $$ > child-pid; : > fork-now; exec sleep 200"]
+    async with doomed_kernel(tmp_path, "forking", command, "go", "TextAdded"):
+        child, fork = (int((tmp_path / name).read_text()) for name in ("child-pid", "fork-pid"))
+    try:
+        await gone(child)
+    finally:
+        os.kill(fork, signal.SIGKILL)
+
+
 async def test_a_killed_keeper_takes_the_childs_group_with_it(reports):
     command = ["sh", "-c", f"""sleep 200 & echo "{{\\"pids\\": [$PPID, $$, $!]}}" > {reports.path}; wait"""]
     async with kernel.open_kernel(process_agent(command), store=":memory:") as k:

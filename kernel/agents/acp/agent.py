@@ -113,7 +113,7 @@ class AcpAgent:
     async def _prompt(self, turn: Turn, connection: Connection, cursor: Message) -> None:
         if turn.images and not part(connection.capabilities, "promptCapabilities").get("image"):
             raise connection.peer.fault("does not take images")
-        blocks = [{"type": "text", "text": await _missed(turn, cursor.get("turn")) + turn.prompt}]
+        blocks = [{"type": "text", "text": await history.missed(turn, cursor.get("turn")) + turn.prompt}]
         blocks += [
             {"type": "image", "mimeType": image.media_type, "data": image.to_json()["data"]}
             for image in turn.images
@@ -145,15 +145,6 @@ def _way_to_resume(capabilities: Message) -> str | None:
         return "session/resume"
     # This one replays the conversation, which nobody listens to.
     return "session/load" if capabilities.get("loadSession") else None
-
-
-async def _missed(turn: Turn, heard: str | None) -> str:
-    """The turns since the last one that the agent is known to have `heard`."""
-    if heard == turn.id or [last.id for last in await turn.history(limit=1)] in ([], [heard]):
-        return ""
-    turns = await turn.history(limit=history.TURNS)
-    ids = [earlier.id for earlier in turns]
-    return history.retell(turns[ids.index(heard) + 1 :] if heard in ids else turns)
 
 
 def _anchored(word: str) -> str:

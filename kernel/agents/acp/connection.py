@@ -109,7 +109,7 @@ class Connection:
             return part(response, "result")
         error = part(response, "error")
         detail = f" ({error['data']})" if error.get("data") else ""
-        raise Refusal(f"refused {method}: {error.get('message')}{detail}"[:800])
+        raise Refusal(f"refused {method}: {error.get('message')}{detail}")
 
     async def _receive(self, line: bytes) -> None:
         message = parse(line)

@@ -6,6 +6,8 @@ import orjson
 
 from ...core.records import CallRecord, TurnRecord
 from ...core.values import Json
+from ...runtime.turn import Turn
+from ..history import in_running_order
 
 TURNS = 100
 CALLS = 40
@@ -19,7 +21,28 @@ INTRODUCTION = (
 OUTCOMES = {"interrupted": "cut off while it ran; outcome unknown", "skipped": "cut off; not seen to start"}
 
 
-def retell(turns: Sequence[TurnRecord]) -> str:
+async def missed(turn: Turn, heard: str | None) -> str:
+    """What has happened since the last turn that the agent is known to have `heard`."""
+    if heard == turn.id:
+        return ""
+    turns = await _since(turn, heard)
+    if turn.attempt > 1 and (
+        calls := [c for c in turn.calls if c.kind == "external" and c.slice == turn.slice]
+    ):
+        turns.append(TurnRecord(turn.id, "(The current request.)", "interrupted", 0, calls=calls))
+    return _retell(turns) if turns else ""
+
+
+async def _since(turn: Turn, heard: str | None) -> list[TurnRecord]:
+    if [last.id for last in await turn.history(limit=1)] in ([], [heard]):
+        return []
+    # One that was cancelled in the queue was never part of the conversation.
+    turns = in_running_order(record for record in await turn.history(limit=TURNS) if record.attempts)
+    ids = [record.id for record in turns]
+    return turns[ids.index(heard) + 1 :] if heard in ids else turns
+
+
+def _retell(turns: Sequence[TurnRecord]) -> str:
     """The newest turns that fit."""
     lines: list[str] = []
     room = CHARACTERS
