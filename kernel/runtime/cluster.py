@@ -86,7 +86,7 @@ class Cluster(Dispatcher):
             try:
                 return await self._execute_here(name, uid, command)
             except Held as held:
-                owner = held.holder, (await self._host.archive.head(name)).epoch
+                owner = held.holder, held.epoch
             with trio.move_on_after(timeout) as waiting:
                 try:
                     return await self._forwarder.forward(*owner, name, uid, command)

@@ -30,10 +30,10 @@ class PostgresStore(SharedStore):
         super().__init__(secrets.randbits(62) + 1, lease_seconds)
         self._database = database
         self._alone = False
-        # Apart, so that neither a long commit nor a long read can hold up a command or cost the lease.
-        self._lanes = self._commits, self._quick, self._bulk, self._lease = [
+        # Apart, so that neither a long copy nor a long read can hold up a command or cost the lease.
+        self._lanes = self._commits, self._copies, self._quick, self._bulk, self._lease = [
             Lane(database, timeout, lambda: self.joined)
-            for timeout in (SILENCE_SECONDS, SILENCE_SECONDS, SILENCE_SECONDS, lease_seconds / 2)
+            for timeout in (*[SILENCE_SECONDS] * 4, lease_seconds / 2)
         ]
         self._listener = Link(database)
         self._listening = False
@@ -74,11 +74,12 @@ class PostgresStore(SharedStore):
         self._check_writable()
         refused: set[str] = set()
         repeated = False
+        lane = self._copies if all(append.epoch == 0 and append.rows for append in appends) else self._commits
         # In order of name, so that two nodes take their locks in the same order.
         for part in _parts(sorted(appends, key=lambda append: append.head.name)):
-            answer = await self._commits.ask(
-                sql.APPEND, {"node": self.node, "appends": [_encode(append) for append in part]}
-            )
+            data = bytearray()
+            request = {"node": self.node, "appends": [_encode(append, data) for append in part]}
+            answer = await lane.ask(sql.APPEND, request, bytes(data))
             refused.update(part[place - 1].head.name for place in answer.rows[0][0])
             repeated |= answer.repeated
         self._announce([append.head.name for append in appends])
@@ -86,7 +87,7 @@ class PostgresStore(SharedStore):
 
     async def delete(self, head: Head) -> bool:
         self._check_writable()
-        answer = await self._commits.ask(sql.DELETE, {"name": head.name, "uid": head.uid, "seq": head.seq})
+        answer = await self._copies.ask(sql.DELETE, {"name": head.name, "uid": head.uid, "seq": head.seq})
         self._announce([head.name])
         return bool(answer.rows) or (answer.repeated and await self.head(head.name) is None)
 
@@ -124,8 +125,7 @@ class PostgresStore(SharedStore):
         return _stored(rows)[0] if rows else None
 
     async def values(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
-        rows = (await self._bulk.ask(sql.VALUES, {"name": name, "ids": ids})).rows
-        return {id: a2b_base64(data) for id, data in rows}
+        return dict((await self._bulk.ask(sql.VALUES, {"name": name, "ids": ids})).rows)
 
     async def unfinished(self) -> list[str]:
         return [name for (name,) in (await self._bulk.ask(sql.UNFINISHED, {"node": self.node})).rows]
@@ -217,7 +217,13 @@ def _text(data: bytes) -> str:
     return b2a_base64(data, newline=False).decode()
 
 
-def _encode(append: Append) -> Json:
+def _encode(append: Append, data: bytearray) -> Json:
+    """Adds its rows and values to `data`, and says where they lie."""
+
+    def placed(piece: bytes) -> dict[str, int]:
+        data.extend(piece)
+        return {"at": len(data) - len(piece) + 1, "size": len(piece)}
+
     head = append.head
     encoded = {
         "was_epoch": append.epoch,
@@ -231,12 +237,12 @@ def _encode(append: Append) -> Json:
         "summary": _text(head.summary),
         "alive_at": head.alive_at,
         "rows": [
-            {"seq": seq, "turn": turn, "opens": opens, "alias": alias, "data": _text(data)}
-            for seq, turn, opens, alias, data in append.rows
+            {"seq": seq, "turn": turn, "opens": opens, "alias": alias, **placed(events)}
+            for seq, turn, opens, alias, events in append.rows
         ],
     }
     if append.values:
-        encoded["long_values"] = {id: _text(data) for id, data in append.values.items()}
+        encoded["long_values"] = [{"id": id, **placed(value)} for id, value in append.values.items()]
     if append.epoch == 0:
         encoded |= {"owner": head.owner, "created_at": head.created_at, "metadata": _text(head.metadata)}
     return encoded
@@ -249,4 +255,4 @@ def _head(*row: Any) -> Head:
 
 
 def _stored(rows: list[Json]) -> list[Stored]:
-    return sorted([(seq, turn, a2b_base64(data)) for seq, turn, data in rows])
+    return sorted(map(tuple, rows))

@@ -7,6 +7,7 @@ a lock, and commits without waiting to hear more. So a node that freezes at any 
 import contextlib
 import contextvars
 import logging
+from binascii import a2b_hex, b2a_base64
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,8 +28,10 @@ CONNECT_SECONDS = 5
 LONGEST_PAUSE_SECONDS = 0.5
 IMPATIENT_RETRIES = 3
 BATCH_BYTES = 8 * 1024 * 1024
-# The server takes no message over 1 GiB.
-REQUEST_BYTES = 900 * 1024 * 1024
+# The server takes no message over 1 GiB, and base64 adds a third.
+REQUEST_BYTES = 700 * 1024 * 1024
+# The server says nothing while it stores a request, so a long one is given more time.
+SLOWEST_BYTES_PER_SECOND = 2 * 1024 * 1024
 # A lost connection, a deadlock, a server on its way down, and a primary that has become a standby.
 _PASSING = ("08", "40", "57", "25006")
 
@@ -158,16 +161,18 @@ class Answer(NamedTuple):
 
 
 class _Request:
-    __slots__ = ("argument", "done", "error", "rows", "statement", "tries")
+    __slots__ = ("argument", "data", "done", "error", "rows", "size", "statement", "tries")
 
-    def __init__(self, statement: Statement, argument: Json, done: trio.Event | None) -> None:
+    def __init__(self, statement: Statement, argument: Json, data: bytes, done: trio.Event | None) -> None:
         self.statement = statement
         self.argument = orjson.dumps(argument)
+        self.data = data
+        self.size = len(self.argument) + len(data)
         self.done = done
         self.rows: list[Json] = []
         self.error: KernelError | None = None
         self.tries = 0
-        check_size(len(self.argument), REQUEST_BYTES, "the commit")
+        check_size(self.size, REQUEST_BYTES, "the commit")
 
 
 class Lane:
@@ -180,12 +185,15 @@ class Lane:
         self._driving: trio.CancelScope | None = None
         self._closed = False
 
-    async def ask(self, statement: Statement, argument: Json) -> Answer:
-        """Waits out an outage if `patient()`. A caller who is cancelled may still have its statement run."""
+    async def ask(self, statement: Statement, argument: Json, data: bytes = b"") -> Answer:
+        """Waits out an outage if `patient()`. A caller who is cancelled may still have its statement run.
+
+        Only a statement that runs alone takes `data`.
+        """
         if self._closed:
             raise KernelClosed("the store is closed")
         done = trio.Event()
-        self._add(request := _Request(statement, argument, done))
+        self._add(request := _Request(statement, argument, data, done))
         try:
             await done.wait()
         finally:
@@ -197,7 +205,7 @@ class Lane:
     def tell(self, statement: Statement, argument: Json) -> None:
         """Run the statement once or not at all."""
         if not self._closed:
-            self._add(_Request(statement, argument, None))
+            self._add(_Request(statement, argument, b"", None))
 
     def close(self) -> None:
         self._closed = True
@@ -245,7 +253,7 @@ class Lane:
         batch: list[_Request] = []
         size = 0
         for request in self._waiting:
-            size += len(request.argument)
+            size += request.size
             if batch and (size > BATCH_BYTES or request.statement.alone or batch[0].statement.alone):
                 break
             batch.append(request)
@@ -260,15 +268,18 @@ class Lane:
         def sql(quote: Callable[[bytes], bytes]) -> bytes:
             new = [statement for statement in groups if statement.name not in self.link.prepared]
             self.link.prepared.update(statement.name for statement in new)
-            parts = [f"PREPARE {statement.name}(json) AS {statement.sql}".encode() for statement in new]
+            parts = [statement.preparation for statement in new]
             for statement, requests in groups.items():
                 arguments = b",".join([request.argument for request in requests])
                 literal = quote(arguments if statement.alone else b"[%b]" % arguments)
-                parts.append(b"EXECUTE %b(%b)" % (statement.name.encode(), literal))
+                data = b2a_base64(requests[0].data, newline=False)
+                parts.append(
+                    b"EXECUTE %b(%b, decode($$%b$$, 'base64'))" % (statement.name.encode(), literal, data)
+                )
             return b";".join(parts)
 
         try:
-            results = await self.link.query(sql, timeout)
+            results = await self.link.query(sql, timeout + batch[0].size / SLOWEST_BYTES_PER_SECOND)
         except StoreError as error:
             if len(batch) == 1:
                 return self._finish(batch, error)
@@ -278,6 +289,8 @@ class Lane:
         for requests, result in zip(groups.values(), results[-len(groups) :], strict=True):
             for index in range(result.ntuples):
                 number, *row = orjson.loads(result.get_value(index, 0))
+                if result.nfields > 1:
+                    row.append(a2b_hex(memoryview(result.get_value(index, 1))[2:]))
                 requests[number - 1].rows.append(row)
         self._finish(batch, None)
 

@@ -1,7 +1,8 @@
 """The PostgreSQL store's tables and statements.
 
-A statement takes one JSON argument, with bytes in base64. Each row that it returns is a JSON array, which
-starts with the number of the request that the row answers.
+A statement takes a JSON argument, and one of bytes that the first points into. Each row that it returns is a
+JSON array, which starts with the number of the request that the row answers, and perhaps a column of bytes.
+Long bytes stay out of JSON because the server would scan them again at every level of nesting.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,9 @@ SET search_path = turn_kernel; SET default_transaction_isolation = 'read committ
 SET statement_timeout = 0; SET lock_timeout = 0; SET extra_float_digits = 1; SET tcp_user_timeout = '60s';
 SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-SET enable_material = off;
+SET enable_material = off; SET bytea_output = hex;
+SELECT set_config(name, 'lz4', false) FROM pg_settings
+WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 
@@ -72,10 +75,14 @@ class Statement(NamedTuple):
     sql: str
     alone: bool  # Whether it has a transaction to itself. If not, it takes an array of requests.
 
+    @property
+    def preparation(self) -> bytes:
+        return f"PREPARE {self.name}(json, bytea) AS {self.sql}".encode()
 
-def _batched(name: str, arguments: str, columns: str, source: str) -> Statement:
+
+def _batched(name: str, arguments: str, columns: str, source: str, *, data: bool = False) -> Statement:
     sql = f"""
-    SELECT json_build_array(a.ordinality, {columns})
+    SELECT json_build_array(a.ordinality, {columns}){", r.data" if data else ""}
     FROM ROWS FROM (json_to_recordset($1) AS ({arguments})) WITH ORDINALITY a,
     LATERAL ({source} OFFSET 0) r"""
     return Statement(name, sql, alone=False)
@@ -88,7 +95,7 @@ def _alone(name: str, arguments: str, sql: str) -> Statement:
 
 
 _ID = "(SELECT id FROM sessions WHERE name = a.name)"
-_ROW = "r.seq, r.turn, encode(r.data, 'base64')"
+_ROW = "r.seq, r.turn"
 _HEAD = """r.name, r.uid, r.owner, r.created_at, encode(r.metadata, 'base64'), r.epoch, r.seq, r.open_from,
     r.active_at, encode(r.summary, 'base64')"""
 
@@ -124,6 +131,7 @@ def _walk(name: str, first: str, following: str) -> Statement:
                 SELECT * FROM log WHERE {following} AND seq > w.seq AND seq <= a.until ORDER BY seq LIMIT 1
             ) l WHERE w.size < a.budget
         ) SELECT * FROM walk WHERE seq <= a.until""",
+        data=True,
     )
 
 
@@ -144,6 +152,7 @@ READ_TURNS = _batched(
     ) t, LATERAL (
         SELECT * FROM log WHERE session + 0 = t.session AND turn = t.turn AND seq <= a.until OFFSET 0
     ) l""",
+    data=True,
 )
 
 FIND = _batched(
@@ -152,14 +161,16 @@ FIND = _batched(
     _ROW,
     f"""(SELECT * FROM log WHERE session + 0 = {_ID} AND turn = a.id ORDER BY seq LIMIT 1)
     UNION ALL SELECT * FROM log WHERE session + 2 = {_ID} + 2 AND alias = a.id""",
+    data=True,
 )
 
 VALUES = _batched(
     "long_values",
     "name text, ids json",
-    "r.id, encode(r.data, 'base64')",
+    "r.id",
     f"""SELECT v.* FROM json_array_elements_text(a.ids) wanted,
     LATERAL (SELECT * FROM long_values WHERE session = {_ID} AND id = wanted OFFSET 0) v""",
+    data=True,
 )
 
 
@@ -224,11 +235,12 @@ APPEND = _alone(
         SELECT * FROM moved
         UNION ALL SELECT m.id, w.ordinality, w.rows, w.long_values FROM made m JOIN wanted w USING (name)
     ), logged AS (
-        INSERT INTO log SELECT d.id, r.seq, r.opens, r.turn, r.alias, decode(r.data, 'base64')
-        FROM done d, json_to_recordset(d.rows) r (seq bigint, opens boolean, turn text, alias text, data text)
+        INSERT INTO log SELECT d.id, r.seq, r.opens, r.turn, r.alias, substr($2, r.at, r.size)
+        FROM done d,
+        json_to_recordset(d.rows) r (seq bigint, opens boolean, turn text, alias text, at int, size int)
     ), kept AS (
-        INSERT INTO long_values SELECT d.id, v.key, decode(v.value, 'base64')
-        FROM done d, json_each_text(d.long_values) v
+        INSERT INTO long_values SELECT d.id, v.id, substr($2, v.at, v.size)
+        FROM done d, json_to_recordset(d.long_values) v (id text, at int, size int)
         ON CONFLICT (session, id) DO UPDATE SET data = excluded.data
     )
     SELECT json_build_array(1, array(SELECT ordinality FROM wanted EXCEPT SELECT ordinality FROM done))""",

@@ -46,6 +46,20 @@ async def test_a_fork_whose_reply_was_lost_succeeds(rig):
     assert await whole_log(copy) == await whole_log(session)
 
 
+async def test_a_slow_fork_holds_up_no_turn(rig, monkeypatch):
+    monkeypatch.setattr(postgres, "SILENCE_SECONDS", 600)
+    a = await rig.boot("a")
+    session = await a.session("s")
+    await session.wait(turn := await session.send("hello"))
+    a.link.set_trap("swallow reply")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(session.fork, turn)
+        await a.link.sprung.wait()
+        with trio.fail_after(20):
+            assert (await session.wait(await session.send("meanwhile"))).status == "completed"
+        nursery.cancel_scope.cancel()
+
+
 async def test_a_send_that_landed_unheard_is_one_turn_though_another_node_took_it(rig, nursery):
     rig.shorten_lease()
     a, b = await rig.boot("a"), await rig.boot("b")

@@ -10,7 +10,7 @@ import trio
 
 import kernel
 from kernel.runtime.archive import END
-from kernel.stores import open_store, postgres_sql
+from kernel.stores import open_store, postgres, postgres_link, postgres_sql
 from tests.postgres import empty_store, query, shared_server
 from tests.servers import command
 from tests.support import first, whole_log
@@ -65,11 +65,12 @@ async def test_a_role_that_owns_only_the_schema_is_enough_whatever_its_defaults(
         url,
         """CREATE ROLE app LOGIN PASSWORD 'p@ss/word'; CREATE SCHEMA turn_kernel AUTHORIZATION app;
         ALTER ROLE app SET synchronous_commit = off; ALTER ROLE app SET standard_conforming_strings = off;
-        ALTER ROLE app SET extra_float_digits = -10""",
+        ALTER ROLE app SET extra_float_digits = -10; ALTER ROLE app SET bytea_output = escape""",
     )
     store = await open_store("postgres://app:p%40ss%2Fword@" + url.partition("@")[2])
-    made = await commit(store, creation("\\'; --", created_at=1798913275.123))
+    made = await commit(store, creation("\\'; --", values={"v": b"\0$$"}, created_at=1798913275.123))
     assert await store.head("\\'; --") == made.head
+    assert await store.values("\\'; --", ["v"]) == {"v": b"\0$$"}
     (setting,) = await store._commits.link.query(lambda _: b"SHOW synchronous_commit", 30)
     assert setting.get_value(0, 0) == b"on"
     await store.aclose()
@@ -123,6 +124,21 @@ async def test_a_store_that_is_no_node_gives_up_on_an_absent_server(store):
     finally:
         server.start()
     assert await store.head("s") is None
+
+
+async def test_a_long_commit_is_given_time_to_match(store, url, monkeypatch):
+    query(
+        url,
+        """CREATE FUNCTION turn_kernel.slow() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(1); RETURN NULL; END';
+        CREATE TRIGGER slow AFTER INSERT ON turn_kernel.long_values EXECUTE FUNCTION turn_kernel.slow()""",
+    )
+    monkeypatch.setattr(postgres, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(postgres_link, "SLOWEST_BYTES_PER_SECOND", 1000)
+    hasty = await open_store(url)
+    await commit(hasty, creation(values={"v": bytes(60_000)}))
+    await hasty.aclose()
+    assert await store.values("s", ["v"]) == {"v": bytes(60_000)}
 
 
 async def test_a_read_that_the_server_rejects_harms_no_other_in_its_trip(store):
@@ -186,7 +202,7 @@ async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, a
 
     def work_of(statement):
         argument = request if statement.alone else f"[{request}]"
-        explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE {statement.name}('{argument}')"
+        explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE {statement.name}('{argument}', '')"
         plan = connection.execute(explain).fetchone()[0][0]["Plan"]
 
         def rows(node):
@@ -198,7 +214,7 @@ async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, a
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(postgres_sql.SETTINGS)
         for statement in statements:
-            connection.execute(f"PREPARE {statement.name}(json) AS {statement.sql}")
+            connection.execute(statement.preparation)
             work_of(statement)
         rows = [row(seq, f"t{seq}", opens=True, alias=f"m{seq}") for seq in range(2, 3000)]
         others = [creation(f"{n:0200}", owner="o", open_from=1 if n % 2 else None) for n in range(3000)]
