@@ -78,10 +78,13 @@ BUGS = {
         "pass",
     ),
     "no seal": bug(
-        "P2 P3 P5 P4",
-        Attempt.seal,
-        "self.sealed = True",
-        "pass",
+        "P3",
+        Actor._seal,
+        "self.attempt.seal()",
+        "self.attempt.cancel_scope.cancel()",
+        turn.run_agent,
+        "if not attempt.sealed:",
+        "if attempt.actor.attempt is attempt:",
     ),
     "the next turn waits for a lingering one": bug(
         "P3",
@@ -177,7 +180,7 @@ BUGS = {
         "if tool.confirm:",
     ),
     "a cancelled turn restarts": bug(
-        "P2 P3 P8",
+        "P8",
         Archive.state,
         "state.apply(event)",
         "state.seq = event.seq\ngetattr(event, 'status', '') == 'cancelled' or state.apply(event)",

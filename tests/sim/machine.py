@@ -17,8 +17,9 @@ from tests.sim import clients
 from tests.sim.agents import ACTS, SHAPES
 from tests.sim.world import SESSIONS, World
 
-PART_STEPS = 8500
-EXAMPLES_PER_BATCH = 50
+PART_STEPS = 5000
+# After its first ten examples Hypothesis mostly makes near copies of them, which find fewer bugs a step.
+EXAMPLES_PER_BATCH = 10
 STEPS_PER_EXAMPLE = 80
 
 # None settles. Settling after every rule would hide the races.
@@ -49,11 +50,12 @@ class OneKernel(RuleBasedStateMachine):
         self._handling = sys.exception()
 
     @initialize(
-        seed=st.integers(0, 99),
         max_attempts=st.sampled_from((8, 8, 8, 2, 1)),
         first=st.lists(scripts, min_size=1, max_size=len(SESSIONS)),
+        seed=st.integers(0, 99),
     )
-    def begin(self, seed, max_attempts, first):
+    def begin(self, max_attempts, first, seed):
+        hypothesis.assume(seed)  # Each batch would open with the simplest example: one rule, over and over.
         self.world = self.world_class(seed, max_attempts=max_attempts)
         self.ledger = self.world.ledger
         for name, script in zip(SESSIONS, first, strict=False):

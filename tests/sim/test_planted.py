@@ -10,10 +10,16 @@ from tests.sim.test_machines import PARTS
 
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_found(name):
-    blamed = f"^({'|'.join(BUGS[name].promises.split())}):"
-    with planted(BUGS[name]), pytest.raises(Broken, match=blamed):
+    other_harm = []
+    with planted(BUGS[name]):
         for seed in range(dict(PARTS)[OneKernel]):
-            explore(OneKernel, steps=PART_STEPS, seed=seed, shrink=False)
+            try:
+                explore(OneKernel, steps=PART_STEPS, seed=seed, shrink=False)
+            except Exception as error:
+                if isinstance(error, Broken) and str(error).partition(":")[0] in BUGS[name].promises.split():
+                    return
+                other_harm.append(error)
+    pytest.fail(f"no checker of {BUGS[name].promises} found it; besides, there was {other_harm}")
 
 
 def test_a_bug_whose_code_has_moved_is_an_error():

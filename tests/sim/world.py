@@ -153,16 +153,21 @@ class World:
     def run(self, ticks=None):
         """Run for some ticks, or else until everything waits, and check the promises."""
         self._resubscribe()
-        if ticks is not None:
-            self.sim.tick(ticks)
-        else:
-            self.ledger.expect(self.sim.settle(), "P10", "the kernel never comes to rest")
-            for node in self.nodes:
-                loud = not node.disk.failed or node.state != "up"
-                self.ledger.expect(loud, "P10", "the kernel goes on after its store failed")
-            if self.calm:
-                self._check_at_rest()
-        self.ledger.verify()
+        try:
+            if ticks is None:
+                self._settle()
+            else:
+                self.sim.tick(ticks)
+        finally:
+            self.ledger.verify()  # A broken promise says more than the error that followed from it.
+
+    def _settle(self):
+        self.ledger.expect(self.sim.settle(), "P10", "the kernel never comes to rest")
+        for node in self.nodes:
+            loud = not node.disk.failed or node.state != "up"
+            self.ledger.expect(loud, "P10", "the kernel goes on after its store failed")
+        if self.calm:
+            self._check_at_rest()
 
     @property
     def calm(self):
