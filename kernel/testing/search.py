@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from random import Random
 from typing import Any, NoReturn, TypeVar
 
 import hypothesis
@@ -15,6 +16,8 @@ from .instances import draw_instance
 
 T = TypeVar("T")
 
+# After its first ten examples Hypothesis mostly makes near copies of them.
+BATCH = 10
 UNSTEADY = "These steps did not fail every time: does setup() make all of its state afresh?"
 REAL_IO = "Does it wait on real I/O, such as a socket or a process? Give it a fake in its place."
 
@@ -40,7 +43,9 @@ class Search:
         __tracebackhide__ = True
         error: BaseException
         try:
-            self._explore(examples)
+            seeds = Random(self._seed)
+            for done in range(0, examples, BATCH):
+                self._explore(min(BATCH, examples - done), seeds.getrandbits(64))
             self._sweep(examples)
         except _Halt as halt:
             error = halt.error
@@ -54,8 +59,8 @@ class Search:
             return self._require_work()
         raise error
 
-    def _explore(self, examples: int) -> None:
-        @hypothesis.seed(self._seed)
+    def _explore(self, examples: int, seed: int) -> None:
+        @hypothesis.seed(seed)
         @hypothesis.settings(
             max_examples=examples,
             database=None,

@@ -183,6 +183,7 @@ plain_tool = _tool("plain")
 slow_tool = _tool("slow", _sleep)
 gated_tool = _tool("gated", confirm=True)
 timed_tool = _tool("timed", _sleep, timeout=0.5)
+idempotent_tool = _tool("idempotent", _sleep, idempotent=True)
 twice_tool = _tool("twice", _sleep, times=2)
 TOOLS = (
     plain_tool,
@@ -192,7 +193,7 @@ TOOLS = (
     threaded,
     unstorable,
     _tool("long", padding=LONG),
-    _tool("idempotent", _sleep, idempotent=True),
+    idempotent_tool,
     _tool("gated_idempotent", _sleep, confirm=True, idempotent=True),
     _tool("lingering", lambda run, place: run.linger()),
     _tool("raising", _raise),
@@ -225,6 +226,18 @@ async def keyed(run, turn, place):
 async def insisting(run, turn, place):
     if isinstance(await run.call(turn, slow_tool, place), kernel.OutcomeUnknown):
         await run.call(turn, slow_tool, place)
+
+
+@act
+async def persistent(run, turn, place):
+    """An idempotent call is safe to repeat only under the same id."""
+    with trio.move_on_after(0.5):
+        await run.call(turn, idempotent_tool, place)
+        return
+    await run.call(turn, idempotent_tool, place)
+    run.expect(
+        len(set(run.story.effects[place])) == 1, "P7", f"the call at {place} was retried under a new id"
+    )
 
 
 @act
@@ -317,10 +330,20 @@ async def inbox(run, turn, place):
     for number in range(2):
         await trio.sleep(0.3)
         messages = await turn.inbox()
+        run.heard += messages
         recorded = await turn.step(f"{place}-{number}", messages.copy)
         # Readers that run side by side may take the messages in either order.
-        in_order = turn.input.startswith("series")
+        in_order = turn.input.startswith("series") and "forgetful" not in turn.input
         run.expect(recorded == messages or not in_order, "P9", f"read {recorded}, and on replay {messages}")
+
+
+@act
+async def forgetful(run, turn, place):
+    """What only the first attempt read must not be lost."""
+    if turn.attempt == 1:
+        await trio.sleep(0.3)
+        run.heard.extend(await turn.inbox())
+    await run.confirm(turn, place)
 
 
 @act

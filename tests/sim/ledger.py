@@ -30,7 +30,7 @@ class Story:
         self.effects = defaultdict(list)  # The calls that have run, by place in the agent's script.
         self.unapproved = Counter()
         self.memory = {}  # What the agent was given, which a later attempt must be given too.
-        self.unread = []
+        self.unread, self.read = [], []
         self.text = ""
         self.progressed = self.waiting = self.may_cancel = False
         self.stalls = self.cut_off_at = 0
@@ -41,6 +41,11 @@ class Story:
             for ask in self.view.asks.values()
             if all(getattr(ask.opened, name) == value for name, value in fields.items())
         ]
+
+
+def _take(messages, mark):
+    marks = [message.metadata for message in messages]
+    return messages.pop(marks.index(mark)) if mark in marks else None
 
 
 class Ledger:
@@ -100,6 +105,10 @@ class Ledger:
             owed = self._owed[session].pop(0)
             became = isinstance(event, e.TurnAccepted) and event.input == owed.text
             self.expect(became, "P9", f"the unread message {owed.text!r} did not become a turn")
+        elif isinstance(event, e.Steered) and (old := _take(story.read, event.metadata)):
+            returned = story.view.attempts > 1 and old.text == event.text
+            self.expect(returned, "P9", f"message {event.metadata} was read, and steers again")
+            story.unread.append(event)
         elif isinstance(event, e.TurnAccepted | e.Steered):
             first = self.messages.setdefault((session, event.metadata), event)
             self.expect(first is event, "P9", f"message {event.metadata} was stored twice")
@@ -108,6 +117,7 @@ class Ledger:
             elif (session, event.metadata) in self.interrupting:
                 self._next[session] = story
         elif isinstance(event, e.InboxRead):
+            story.read += story.unread[: event.count]
             del story.unread[: event.count]
         elif isinstance(event, e.TurnEnded):
             self._owed[session] = list(story.unread)
@@ -173,6 +183,9 @@ class Ledger:
         else:
             true = run is not None and run.ending == event.status
             self.expect(true, "P2", f"turn {story.id} is not {event.status} ({event.error})")
+            if run is not None and run.heard is not None:
+                read = sorted(message.text for message in story.read)
+                self.expect(read == sorted(run.heard), "P9", f"the last attempt read {run.heard}, not {read}")
             if run is not None and run.said is not None:
                 self.expect(story.text == run.said, "P9", f"the log has {story.text!r}, not {run.said!r}")
 

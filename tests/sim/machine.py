@@ -13,13 +13,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from kernel.testing.search import BATCH
 from tests.sim import clients
 from tests.sim.agents import ACTS, SHAPES
 from tests.sim.world import SESSIONS, World
 
 PART_STEPS = 5000
-# After its first ten examples Hypothesis mostly makes near copies of them, which find fewer bugs a step.
-EXAMPLES_PER_BATCH = 10
 STEPS_PER_EXAMPLE = 80
 
 # None settles. Settling after every rule would hide the races.
@@ -222,7 +221,7 @@ class OneKernel(RuleBasedStateMachine):
 def explore(machine, *, steps, seed, shrink=True):
     """Run a machine for at least that many steps, and return how many it took."""
     settings = hypothesis.settings(
-        max_examples=EXAMPLES_PER_BATCH,
+        max_examples=BATCH,
         stateful_step_count=STEPS_PER_EXAMPLE,
         database=None,
         deadline=None,

@@ -10,7 +10,7 @@ from tests.sim.runs import current_run
 
 
 async def converse(run, turn, assistant):
-    run.said = None
+    run.said = run.heard = None
     await assistant(turn)
     run.said = "".join(f"reply {number} " for number in range(_replies(run)))
 

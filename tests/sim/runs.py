@@ -22,7 +22,7 @@ class Run:
         self.expect = self.ledger.expect
         self.story = self.ledger.stories.get(turn.id)
         self.ending = None
-        self.said = ""
+        self.said, self.heard = "", []
         self.waiting = set()
         self.tools = set()
         self.lingering = 0
