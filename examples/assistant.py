@@ -12,6 +12,7 @@ import trio
 
 import kernel
 
+MODELS = {"openai": kernel.models.OpenAI, "anthropic": kernel.models.Anthropic}
 ORDERS = {"A-17": {"item": "teapot", "price": 24}, "B-52": {"item": "kettle", "price": 39}}
 
 
@@ -31,7 +32,12 @@ async def refund(order: str, amount: int) -> str:
 
 
 async def read(prompt):
-    return await trio.to_thread.run_sync(input, prompt, abandon_on_cancel=True)
+    print(prompt, end="", flush=True)
+    # Unbuffered, because a thread that is left waiting would hold the buffer's lock at exit.
+    line = await trio.to_thread.run_sync(sys.stdin.buffer.raw.readline, abandon_on_cancel=True)
+    if not line:
+        raise EOFError
+    return line.decode(errors="replace").strip()
 
 
 def printable(text):
@@ -48,16 +54,14 @@ async def follow(session, turn_id):
                     print("\n[starting over]")
                 case kernel.AskOpened() if any(a.id == event.ask_id for a in (await session.snapshot()).asks):
                     answer = await read(f"\n{printable(event.prompt)} [y/N] ")
-                    await session.answer(event.ask_id, answer == "y")
+                    await session.answer(event.ask_id, answer.lower() in ("y", "yes"))
                 case kernel.TurnEnded():
                     print(f"\n[{printable(event.error)}]" if event.error else "")
 
 
 async def main(provider, name, base_url=None):
-    model = {"openai": kernel.models.OpenAI, "anthropic": kernel.models.Anthropic}[provider]
-    assistant = kernel.Assistant(
-        model(name, base_url=base_url), tools=[look_up, refund], system="You help a shop's customers."
-    )
+    model = MODELS[provider](name, base_url=base_url)
+    assistant = kernel.Assistant(model, tools=[look_up, refund], system="You help a shop's customers.")
     async with kernel.open_kernel(assistant, store="shop.db") as k:
         session = await k.session("counter")
         for turn in (await session.snapshot()).turns:
@@ -68,6 +72,11 @@ async def main(provider, name, base_url=None):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
+    if len(sys.argv) not in (3, 4) or sys.argv[1] not in MODELS:
         sys.exit(__doc__)
-    trio.run(main, *sys.argv[1:])
+    try:
+        trio.run(main, *sys.argv[1:])
+    except (EOFError, KeyboardInterrupt):
+        print()
+    except kernel.KernelError as error:
+        sys.exit(str(error))

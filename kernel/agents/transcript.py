@@ -207,7 +207,7 @@ def transcript_of(record: TurnRecord, budget: int) -> Transcript:
     """An ended turn, whichever agent ran it and wherever it was cut off. It ends with the assistant."""
     transcript = Transcript(record.id, budget)
     replies = [value for key, value in record.steps.items() if _is_reply(key, value)]
-    if record.images and not replies and record.status != "completed":
+    if record.images and not (replies or record.text or record.reasoning or record.status == "completed"):
         # No model has accepted these images, and one that it refuses would fail every later turn.
         transcript.user("\n\n".join([record.input, IMAGES_LEFT_OUT]).lstrip())
     else:

@@ -95,8 +95,8 @@ class Model(Protocol):
 class ModelError(AgentError, code="model_error"):
     """A request failed.
 
-    If `retryable` it is made again, after `retry_after` seconds if that is given. If it was `too_long` for
-    the model, it is made again with fewer earlier turns.
+    If `retryable` it is made again, after at least `retry_after` seconds. If it was `too_long` for the
+    model, it is made again with less of the conversation.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ import kernel
 from kernel.agents.transcript import UNKNOWN
 from kernel.models import ModelError, Scripted, ToolCall, ToolResult, UserMessage
 from tests.models.providers import add, ask, chatting
-from tests.support import first
+from tests.support import first, until
 
 ADD = ToolCall("add", '{"a": 1, "b": 2}')
 
@@ -198,6 +198,35 @@ async def test_sub_agents_and_two_runs_in_one_turn_stay_apart():
     assert (one.text, two.text) == ("3 3 ", "9 9 ")
     assert [call.name for call in two.calls] == ["add", "helper", "add", "add"]
     assert firsts == ["hi", "hi", "alone", "alone", "hi", "hi"] * 2
+
+
+async def test_parallel_sub_agents_that_the_model_starts_carry_on_after_a_restart(tmp_path):
+    asked = []
+
+    def script(request):
+        asked.append(request.messages[0].text)
+        if isinstance(request.messages[-1], ToolResult):
+            return "+".join(result.text for result in results(request))
+        if request.messages[0].text == "hi":
+            return [ToolCall("research", f'{{"task": "{task}"}}') for task in "ab"]
+        return ADD
+
+    helper = kernel.Assistant(Scripted(script), tools=[kernel.Tool(add.function, confirm=True)])
+
+    @kernel.tool(idempotent=True)
+    async def research(task: str) -> str:
+        return await kernel.current_call().turn.delegate(helper, task, name="helper")
+
+    async with chatting(Scripted(script), tools=[research], store=tmp_path / "s") as session:
+        turn_id = await session.send("hi")
+        async with session.subscribe(turn=turn_id) as events:
+            opened = [await until(events, kernel.AskOpened) for _ in "ab"]
+    async with chatting(Scripted(script), tools=[research], store=tmp_path / "s") as session:
+        for each in opened:
+            await session.answer(each.ask_id, True)
+        turn = await session.wait(turn_id)
+    assert (turn.text, sorted(asked)) == ("3+3", ["a", "a", "b", "b", "hi", "hi"])
+    assert [call.status for call in turn.calls] == ["completed"] * 6
 
 
 async def test_a_model_request_has_a_span(monkeypatch):

@@ -54,12 +54,12 @@ async def test_killed_mid_call(dialect, tmp_path):
     assert (tmp_path / "charges").read_text() == "paid\nstuck\n"
 
 
-async def test_the_example_carries_on_after_it_dies_at_an_approval(tmp_path):
+async def test_the_example_carries_on_after_it_is_left_at_an_approval(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "assistant.py"
     async with serving("openai", Says("", [("refund", '{"order": "A-17", "amount": 24}')])) as mock:
         command = [sys.executable, str(example), "openai", "m", mock.url]
         options = {"cwd": tmp_path, "capture_stdout": True, "capture_stderr": True}
-        died = await trio.run_process(command, stdin=b"Refund A-17.\n", check=False, **options)
-        assert b"Run refund" in died.stdout and b"EOFError" in died.stderr
+        left = await trio.run_process(command, stdin=b"Refund A-17.\n", **options)
+        assert b"Run refund" in left.stdout and not left.stderr
         assert b"Done." in (await trio.run_process(command, stdin=b"y\n\n", **options)).stdout
     assert len(mock.bodies) == 2 and "refunded 24 on A-17" in mock.sent()

@@ -63,6 +63,15 @@ async def test_a_refused_image_does_not_fail_later_turns(dialect):
     assert "cGljdHVyZQ==" not in mock.sent() and "images that came with this message" in mock.sent()
 
 
+async def test_an_image_outlasts_a_stop_once_the_model_has_begun_on_it(dialect):
+    async with serving(dialect, Says("A cat", fault="hang")) as mock, chatting(mock.model()) as session:
+        turn_id = await session.send("What is it?", images=[kernel.Image("image/png", b"picture")])
+        await first(session, kernel.TextAdded)
+        await session.cancel(turn_id)
+        await ask(session, "Only its colour.")
+    assert "cGljdHVyZQ==" in mock.sent()
+
+
 async def test_cancel_drops_the_request_and_marks_the_text(dialect):
     async with serving(dialect, Says("Once", fault="hang")) as mock, chatting(mock.model()) as session:
         turn_id = await session.send("a story")
