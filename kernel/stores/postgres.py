@@ -1,6 +1,7 @@
 """The PostgreSQL store, which any number of kernels can share."""
 
 import logging
+import random
 import secrets
 import sys
 from binascii import a2b_base64, b2a_base64
@@ -128,7 +129,9 @@ class PostgresStore(SharedStore):
         return dict((await self._bulk.ask(sql.VALUES, {"name": name, "ids": ids})).rows)
 
     async def unfinished(self) -> list[str]:
-        return [name for (name,) in (await self._bulk.ask(sql.UNFINISHED, {"node": self.node})).rows]
+        names = [name for (name,) in (await self._bulk.ask(sql.UNFINISHED, {"node": self.node})).rows]
+        random.Random(self.node).shuffle(names)  # So that survivors share the work, and seldom race for it.
+        return names
 
     async def heads(self, owner: str | None, after: tuple[float, str] | None, limit: int) -> list[Head]:
         active_at, name = after or (sys.float_info.max, "")

@@ -115,6 +115,14 @@ async def test_a_live_nodes_session_refuses_even_a_writer_who_knows_where_it_sta
     await other.aclose()
 
 
+async def test_each_node_adopts_in_an_order_of_its_own(store, url):
+    await commit(store, *(creation(str(number), open_from=1) for number in range(50)))
+    other = await open_store(url)
+    ours, theirs = await store.unfinished(), await other.unfinished()
+    await other.aclose()
+    assert ours != theirs and sorted(ours) == sorted(theirs)
+
+
 async def test_a_store_that_is_no_node_gives_up_on_an_absent_server(store):
     server = shared_server()
     server.crash()
