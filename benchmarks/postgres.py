@@ -15,9 +15,13 @@ from tests.postgres import Server, query
 from tests.support import until
 
 from .harness import OURS, PEERS, Figures, command, interleave, measure, server
+from .streaming import TOKENS_PER_SECOND
+from .turns import converse_all, lookup
+from .workload import ARGUMENTS, TOKENS
 
 SESSIONS = 100
 ASKS = 500
+STREAMED_TURNS = 5
 TOKEN = "a token for the benchmark"
 
 _COUNTERS = """
@@ -30,7 +34,7 @@ _COSTS = {
     "wal": "bytes of WAL",
     "inserted": "rows inserted",
     "updated": "rows updated",
-    "bytes": "bytes stored, with indexes",
+    "bytes": "bytes of tables and indexes",
     "cpu": "ms of the database's CPU",
 }
 
@@ -44,13 +48,39 @@ def _counters(database: Server, url: str) -> list[float]:
     return [*counters, 1000 * sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")]
 
 
-def ours(database: Server, sessions: int, turns: int) -> Figures:
+def _with_costs(database: Server, turns: int, run: Callable[..., Figures]) -> Figures:
     url = database.new_database()
     before = _counters(database, url)
-    figures = measure(OURS, "turns", store=url, sessions=sessions, turns=turns - 1, warmup=1)
+    figures = run(store=url)
     for name, old, new in zip(_COSTS, before, _counters(database, url), strict=True):
-        figures[name] = (new - old) / (sessions * turns)
+        figures[name] = (new - old) / turns
     return figures
+
+
+def ours(database: Server, sessions: int, turns: int) -> Figures:
+    run = partial(measure, OURS, "turns", sessions=sessions, turns=turns - 1, warmup=1)
+    return _with_costs(database, sessions * turns, run)
+
+
+async def streamer(turn: kernel.Turn) -> None:
+    await turn.call(lookup, ARGUMENTS)
+    for token in TOKENS:
+        await turn.say(token)
+        await trio.sleep(1 / TOKENS_PER_SECOND)
+
+
+async def _stream(store: str) -> Figures:
+    async with (
+        kernel.open_kernel(streamer, store=store) as one,
+        kernel.open_kernel(streamer, store=store) as other,
+    ):
+        await converse_all([await k.session() for k in (one, other) * (SESSIONS // 2)], STREAMED_TURNS)
+    return {}
+
+
+def streamed(database: Server) -> Figures:
+    """The standard turn at a model's pace, on two nodes, which must tell each other of every commit."""
+    return _with_costs(database, SESSIONS * STREAMED_TURNS, lambda store: trio.run(_stream, store))
 
 
 def peer(database: Server, name: str) -> Figures:
@@ -100,6 +130,7 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
             "LangGraph": partial(peer, database, "langgraph"),
             "DBOS": partial(peer, database, "dbos"),
             "one": partial(ours, database, 1, 1000),
+            "streamed": partial(streamed, database),
             "latency": partial(latency, database),
         }
         found = interleave(rounds, contenders)
@@ -114,11 +145,13 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
     for key, what in (("acknowledged", "an answer is acknowledged"), ("seen", "its next event is seen")):
         direct, forwarded = found["latency"][f"owner {key}"], found["latency"][f"other {key}"]
         title = f"PostgreSQL: ms until {what}, through the owner / another node"
-        table.append((title, f"{direct:.1f} / {forwarded:.1f}", "", ""))
+        table.append((title, f"{direct:.1f} / {forwarded:.1f}", "", f"{forwarded - direct:+.1f} ms"))
     for key, what in _COSTS.items():
-        figures = [found[load][key] for load in ("one", "many")]
+        figures = [found[load][key] for load in ("one", "many", "streamed")]
         text = " / ".join(f"{figure:,.{0 if figure > 100 else 2}f}" for figure in figures)
-        table.append((f"PostgreSQL: {what} a turn, 1 / {SESSIONS} sessions", text, "", ""))
+        table.append(
+            (f"PostgreSQL: {what} a turn, 1 / {SESSIONS} / {SESSIONS} streaming sessions", text, "", "")
+        )
     return table
 
 
