@@ -70,6 +70,7 @@ class Relay:
         try:
             async with self.session.subscribe(turn=self.turn_id, after=self._after) as subscription:
                 while events := await subscription.batch():
+                    await self._connection.access.check("read", self.session.name, self.session.owner)
                     for event in events:
                         while self._answering is not None:
                             await self._answering.wait()

@@ -89,6 +89,26 @@ async def test_listing_pages_searches_and_leaves_out_the_empty():
         assert await peer.refused("list_conversations", query="x" * 100_000) == "VALIDATION_ERROR"
 
 
+async def test_withdrawn_access_ends_a_stream():
+    withdrawn = trio.Event()
+
+    async def agent(turn):
+        await turn.say("open")
+        await withdrawn.wait()
+        await turn.say("secret")
+
+    def authorize(token):
+        return kernel.Principal(token, lambda action, name, owner: not withdrawn.is_set())
+
+    async with serving(agent, authorize=authorize) as (_, url), connected(url, "ann") as peer:
+        await peer.create()
+        await peer.begin()
+        await peer.expect("stream_token")
+        withdrawn.set()
+        assert (await peer.expect("error"))["error"]["code"] == "NOT_AUTHORIZED"
+        await peer.hears_nothing()
+
+
 async def test_another_principals_conversation_looks_like_none():
     async with (
         serving(echo, authorize=lambda token: token) as (k, url),
