@@ -1,8 +1,9 @@
 """Our two protocols and smooth-operator's in-memory server, under one load client."""
 
 import argparse
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
@@ -26,6 +27,32 @@ async def paced(turn: kernel.Turn) -> None:
     for due, token in streaming.timetable(turn.input):
         await trio.sleep_until(due + offset)
         await turn.say(token)
+
+
+def timers() -> Figures:
+    """µs of CPU a token that each paced model spends in its event loop's `sleep`, with no server."""
+    count = 2 * streaming.TOKENS_PER_SECOND
+
+    async def stream(sleep: Callable[[float], Awaitable[None]], number: int) -> None:
+        for due, _ in streaming.timetable(streaming.message(time.monotonic() + number / STREAMS, count)):
+            await sleep(due)
+
+    async def on_trio() -> None:
+        offset = trio.current_time() - time.monotonic()
+        async with trio.open_nursery() as nursery:
+            for number in range(STREAMS):
+                nursery.start_soon(stream, lambda due: trio.sleep_until(due + offset), number)
+
+    async def on_asyncio() -> None:
+        one = partial(stream, lambda due: asyncio.sleep(due - time.monotonic()))
+        await asyncio.gather(*map(one, range(STREAMS)))
+
+    figures = {}
+    for name, run in (("trio", partial(trio.run, on_trio)), ("asyncio", lambda: asyncio.run(on_asyncio()))):
+        start = time.process_time()
+        run()
+        figures[name] = 1e6 * (time.process_time() - start) / (STREAMS * count)
+    return figures
 
 
 def under_load(system: str, model: str, **load: int) -> Figures:
@@ -60,6 +87,9 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
     """Each is a measure, our figure, the peer's, and how many times better ours is."""
     turns = compare(rounds, "standard", sessions=CONNECTIONS, turns=TURNS)
     streams = compare(rounds, "paced", sessions=STREAMS)
+    timer = interleave(rounds, {"timers": timers})["timers"]
+    for system, figures in streams.items():
+        figures["net_us"] = figures["server_us"] - timer["asyncio" if system == PEER else "trio"]
     whole, load = "{:,.0f}".format, f"{STREAMS} streams of {streaming.TOKENS_PER_SECOND} tokens a second"
     return [
         *_rows(turns, f"turns a second, {CONNECTIONS} connections", "turns_per_second", whole, 1),
@@ -68,7 +98,13 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
         *_rows(streams, "cores that they take", "cores", "{:.2f}".format),
         *_rows(streams, "p99 token delay, ms", "p99_ms", whole),
         *_rows(streams, "µs of the server's CPU a token", "server_us", "{:.1f}".format, -1),
+        *_rows(streams, "the same, less the scripted model's timer", "net_us", "{:.1f}".format, -1),
     ]
+
+
+def wide() -> Figures:
+    """Milliseconds for the smooth protocol's other actions, under the keys that `benchmarks.wide` uses."""
+    return {f"smooth: {name}": took for name, took in measure(OURS, "smooth_wide").items()}
 
 
 def _keeps_up(behind_ms: float) -> str:
@@ -79,5 +115,8 @@ def _keeps_up(behind_ms: float) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    for row in rows(parser.parse_args().rounds):
+    parser.add_argument("--wide", action="store_true", help="instead, time the other actions at two sizes")
+    args = parser.parse_args()
+    table = [(name, f"{took:,.1f} ms") for name, took in wide().items()] if args.wide else rows(args.rounds)
+    for row in table:
         print(" | ".join(filter(None, row)))
