@@ -12,7 +12,7 @@ from . import toolbox
 from .conversation import Conversation
 from .history import HistoryRule, RecentTurns, chosen_window
 from .replies import TurnStream, get_reply
-from .toolbox import Toolbox, ToolSource
+from .toolbox import Repeats, Toolbox, ToolSource
 from .transcript import LEAST_BUDGET, REPLY_KEY
 
 
@@ -63,10 +63,11 @@ class Assistant:
 
     async def __call__(self, turn: Turn) -> None:
         tools, conversation = await self._toolbox_for(turn), await self._conversation_for(turn)
+        repeats = Repeats(tools)
         steering: list[str] = []
         gap, cut_off = "", False
         for steps_left in reversed(range(self._max_steps)):
-            reply = await self._step(turn, conversation, tools, gap, len(steering))
+            reply = await self._step(turn, conversation, tools, repeats, gap, len(steering))
             if text := reply.get("text"):
                 gap = "" if text[-1].isspace() else "\n\n"
             # A model that was cut off while it wrote its calls gets one chance to make them shorter.
@@ -74,6 +75,7 @@ class Assistant:
                 raise ModelError(f"the reply was cut off: {reply['cut_off']}")
             cut_off = "cut_off" in reply
             outcomes = await tools.run(turn, reply)
+            repeats.note(reply, outcomes)
             # With no step left to answer it, steering stays unread and becomes the next turn.
             steering = await turn.inbox() if steps_left else []
             if not outcomes and not steering:
@@ -95,7 +97,13 @@ class Assistant:
         return Conversation(turn, chosen_window(await self._rule(turn), budget), None, budget)
 
     async def _step(
-        self, turn: Turn, conversation: Conversation, tools: Toolbox, gap: str, steering: int
+        self,
+        turn: Turn,
+        conversation: Conversation,
+        tools: Toolbox,
+        repeats: Repeats,
+        gap: str,
+        steering: int,
     ) -> Json:
         """The next reply, from the model or from an earlier attempt. Either way the turn has said it."""
         replayed = True
@@ -104,11 +112,13 @@ class Assistant:
             nonlocal replayed
             replayed = False
             reply, stream = await self._ask(turn, conversation, tools, gap)
+            calls = [tools.checked(call, reply.cut_off) for call in reply.calls]
             fields = {
                 "text": "".join(stream.text),
                 "reasoning": "".join(stream.reasoning),
                 "request": reply.calls and stream.request,
-                "calls": [tools.checked(call, reply.cut_off) for call in reply.calls],
+                "calls": calls,
+                "repeats": repeats.among(calls),
                 "steering": steering,
                 "cut_off": reply.cut_off,
                 "native": reply.calls and reply.native,

@@ -76,6 +76,10 @@ class Toolbox:
             return [name, "{}", str(error)]
         return [name, "{}", f"the arguments {problem}: {clip(arguments, SHOWN_CHARACTERS)!r}"]
 
+    def is_idempotent(self, name: str) -> bool:
+        known = self._tools.get(legal_name(name))
+        return known is not None and known.idempotent
+
     async def run(self, turn: Turn, reply: Json) -> list[Outcome]:
         """Run a reply's calls, all at once."""
         count = len(reply.get("calls", ()))
@@ -108,6 +112,37 @@ class Toolbox:
             return "completed", await turn.call(chosen, orjson.loads(arguments), key=call_key(reply, index))
         except (ToolFailed, ToolDenied, OutcomeUnknown, InvalidInput, LimitExceeded) as error:
             return _STATUSES.get(type(error), "failed"), str(error).removeprefix(f"{name}: ")
+
+
+class Repeats:
+    """A model that repeats a cut-off idempotent call must reach the same call: its id makes that safe."""
+
+    __slots__ = ("_cut_off", "_tools")
+
+    def __init__(self, tools: Toolbox) -> None:
+        self._tools = tools
+        self._cut_off: dict[str, list[str]] = {}  # Keys, by name and arguments.
+
+    def note(self, reply: Json, outcomes: Sequence[Outcome]) -> None:
+        for index, (status, _) in enumerate(outcomes):
+            call, key = reply["calls"][index], call_key(reply, index)
+            if self._cut_off and key in (keys := self._cut_off.get(_signature(call), [])):
+                keys.remove(key)
+            if status == "interrupted" and self._tools.is_idempotent(call[0]):
+                self._cut_off.setdefault(_signature(call), []).append(key)
+
+    def among(self, calls: Sequence[list[str]]) -> dict[str, str]:
+        """The earlier key for each call that is a repeat, by its position."""
+        found = {}
+        for index, call in enumerate(calls if self._cut_off else ()):
+            if keys := self._cut_off.get(_signature(call)):
+                found[str(index)] = keys.pop(0)
+        return found
+
+
+def _signature(call: list[str]) -> str:
+    name, arguments, *problem = call
+    return values.digest(name, orjson.loads(arguments), problem)
 
 
 def _refusal(name: str, reason: str) -> Tool:

@@ -4,6 +4,7 @@ Each reply is a step, whose value holds only the fields that it needs:
 
     text, reasoning    what was streamed
     request, calls     [name, arguments] or [name, "{}", why it cannot run]; call n's key is "request.n"
+    repeats            by n, the key that call n takes over from an idempotent call that was cut off
     steering           how many steering messages were read just before it
     cut_off, native    as in `Reply`
 """
@@ -51,8 +52,12 @@ def legal_name(name: str) -> str:
     return legal if len(legal) <= 64 else f"{legal[:55]}_{values.digest(name)[:8]}"
 
 
-def call_key(reply: Json, index: int) -> str:
+def _own_key(reply: Json, index: int) -> str:
     return f"{reply['request']}.{index}"
+
+
+def call_key(reply: Json, index: int) -> str:
+    return reply.get("repeats", {}).get(str(index)) or _own_key(reply, index)
 
 
 def clip(text: str, most: int) -> str:
@@ -81,6 +86,7 @@ class Transcript:
         "_arguments_left_out",
         "_budget",
         "_newest",
+        "_result_at",
         "_results",
         "_results_left_out",
         "_turn_id",
@@ -97,6 +103,7 @@ class Transcript:
         # Where the newest reply is, and its results before they were clipped.
         self._newest = 0
         self._results: list[ToolResult] = []
+        self._result_at: dict[str, int] = {}  # By the call's key.
         # How many messages each kind of leaving out has been through.
         self._results_left_out = self._arguments_left_out = 0
 
@@ -121,7 +128,7 @@ class Transcript:
         text, asked = reply.get("text", ""), reply.get("calls", ())
         if "cut_off" in reply:
             text = _partial(text, reply["cut_off"])
-        ids = [_short_id(self._turn_id, call_key(reply, index)) for index in range(len(asked))]
+        ids = [_short_id(self._turn_id, _own_key(reply, index)) for index in range(len(asked))]
         calls = [ToolCall(legal_name(call[0]), call[1], id) for call, id in zip(asked, ids, strict=True)]
         self.assistant(text, calls, native)
         self._newest = len(self.messages) - 1
@@ -129,7 +136,12 @@ class Transcript:
             ToolResult(id, _result_text(status, result), status != "completed")
             for id, (status, result) in zip(ids, outcomes, strict=True)
         ]
-        for result in self._results:
+        for index, result in enumerate(self._results):
+            key = call_key(reply, index)
+            if (at := self._result_at.get(key)) is not None and type(old := self.messages[at]) is ToolResult:
+                # The two share one record, and its outcome is the repeat's.
+                self._replace(at, ToolResult(old.call_id, UNKNOWN, True))
+            self._result_at[key] = len(self.messages)
             self._add(result)
         self.shrink(self._budget)
 
@@ -213,11 +225,13 @@ def transcript_of(record: TurnRecord, budget: int) -> Transcript:
     else:
         transcript.user(record.input, record.images)
     keyed = {call.key: call for call in record.calls if call.key}
+    shown: set[str] = set()
     read = said = 0
     for reply in replies:
         for text in record.steering[read : (read := read + reply.get("steering", 0))]:
             transcript.user(text)
-        made = [keyed.pop(call_key(reply, index), None) for index in range(len(reply.get("calls", ())))]
+        made = [keyed.get(call_key(reply, index)) for index in range(len(reply.get("calls", ())))]
+        shown.update(call.id for call in made if call)
         transcript.reply(reply, [(call.status, call.result) if call else ("skipped", None) for call in made])
         # A turn that ended while it was replaying has not said all of its replies again.
         found = record.text.find(text := reply.get("text", ""), said)
@@ -225,7 +239,7 @@ def transcript_of(record: TurnRecord, budget: int) -> Transcript:
     for text in record.steering[read:]:
         transcript.user(text)
     for call in record.calls:
-        if call.key and call.key not in keyed:
+        if call.id in shown:
             continue
         # The model did not make this call. It must still learn of every unknown outcome, at any depth.
         if call.status == "interrupted" or not (replies or call.slice):

@@ -1,5 +1,7 @@
 """The loop, on a scripted model."""
 
+from contextlib import AsyncExitStack
+
 import pytest
 import trio
 from attrs import define
@@ -121,6 +123,38 @@ async def test_a_question_outlives_a_restart(tmp_path, answer, told):
         await session.answer(opened.ask_id, answer)
         assert (await session.wait(opened.turn_id)).text == "Fine."
     assert told in results(model.requests[1])[0].text
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_repeat_of_a_cut_off_idempotent_call_keeps_its_id(tmp_path, restart):
+    ids = []
+
+    @kernel.tool(idempotent=True)
+    async def charge(order: str, cents: int) -> str:
+        ids.append(kernel.current_call().id)
+        if len(ids) < 3:
+            raise kernel.OutcomeUnknown("no answer")
+        return f"charge {sorted(set(ids)).index(ids[-1])}"
+
+    same = ToolCall("charge", '{"order": "A", "cents": 5}')
+    reordered = ToolCall("charge", '{"cents":5,"order":"A"}')
+    model = Scripted([same, reordered, [same, same], same, ADD, "Done.", "Yes."])
+    options = {"tools": [charge, kernel.Tool(add.function, confirm=True)], "store": tmp_path / "s"}
+    async with AsyncExitStack() as stack:
+        session = await stack.enter_async_context(chatting(model, **options))
+        await session.send("hi")
+        opened = await first(session, kernel.AskOpened)
+        if restart:
+            await stack.aclose()
+            session = await stack.enter_async_context(chatting(model, **options))
+        await session.answer(opened.ask_id, True)
+        await session.wait(opened.turn_id)
+        await ask(session)
+    assert sorted(ids) == [f"{opened.turn_id}.{number}" for number in (1, 1, 1, 2, 3)]
+    for request in model.requests[-2:]:
+        told = [result.text for result in results(request)]
+        assert told == [UNKNOWN, UNKNOWN, "charge 0", "charge 1", "charge 2", "3"]
+        assert len({result.call_id for result in results(request)}) == 6
 
 
 async def test_a_tool_that_a_deploy_removed_keeps_its_outcome(tmp_path):

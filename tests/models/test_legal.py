@@ -39,7 +39,12 @@ async def nested() -> int:
     return await kernel.current_call().turn.call(add, {"a": 1, "b": 2}) // 0
 
 
-TOOLS = [add, gated, stuck, odd, nested]
+@kernel.tool(idempotent=True)
+async def unsure() -> None:
+    raise kernel.OutcomeUnknown("no answer")
+
+
+TOOLS = [add, gated, stuck, odd, nested, unsure]
 CALLS = [
     ("add", '{"a": 1, "b": 2}'),
     ("add", '{"a": '),
@@ -48,6 +53,7 @@ CALLS = [
     ("gated", ""),
     ("stuck", "{}"),
     ("nested", "{}"),
+    ("unsure", "{}"),
     ("no such tool!", "{}"),
     ("", "{}"),
     *(("odd_name__", f'{{"size": {size}}}') for size in (0, 1, 50_000)),
