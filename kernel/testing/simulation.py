@@ -51,6 +51,7 @@ class Node:
         self.disk.cut()
         if hasattr(self, "kernel"):
             self.kernel._host.abandon(KernelClosed(DEAD))
+            self.kernel._host.nursery.cancel_scope.cancel()
         self.state = "down"
         for event in (self._booted, self._stop, self.gone):
             event.set()

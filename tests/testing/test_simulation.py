@@ -118,3 +118,19 @@ def test_closing_ends_shielded_tasks_and_puts_everything_back():
         sim.settle()
     assert not sim.tasks and random.getstate() == state
     assert trio.run(trio.to_thread.run_sync, int) == 0
+
+
+def test_a_crash_in_the_middle_of_a_drain_leaves_no_task():
+    @kernel.tool
+    async def endless() -> None:
+        await trio.sleep_forever()
+
+    with Simulation() as sim:
+        node, session = open_session(sim, lambda turn: turn.call(endless))
+        sim.run(session.send, "go")
+        sim.settle()
+        node.shut_down()
+        sim.settle()
+        node.crash()
+        sim.settle()
+        assert not sim.tasks
