@@ -166,7 +166,7 @@ async def paced(clients: list[Client], args: argparse.Namespace) -> None:
         p99_ms=1e3 * p99(delays),
         behind_ms=1e3 * max(delays[count - 1 :: count]),
         server_us=1e6 * server / len(delays),
-        cores=server / (seconds - 1),
+        cores=server / (seconds - 1),  # Less the second by which the streams are spread.
     )
 
 
