@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 
 from ..core.errors import InvalidInput, LimitExceeded
 from ..core.values import Json, check_count, check_text
@@ -65,16 +67,23 @@ class Assistant:
         tools, conversation = await self._toolbox_for(turn), await self._conversation_for(turn)
         repeats = Repeats(tools)
         steering: list[str] = []
-        gap, cut_off = "", False
+        gap, cut_off, recorded = "", False, None
         for steps_left in reversed(range(self._max_steps)):
-            reply = await self._step(turn, conversation, tools, repeats, gap, len(steering))
+            reply = await _recorded_reply(turn) if recorded is None else recorded
+            if reply is None:
+                new = partial(self._new_reply, turn, conversation, tools, repeats, gap, len(steering))
+                reply = await turn.step(REPLY_KEY, new)
+            else:
+                await turn.think(reply.get("reasoning", ""))
+                await turn.say(gap + reply["text"] if "text" in reply else "")
             if text := reply.get("text"):
                 gap = "" if text[-1].isspace() else "\n\n"
             # A model that was cut off while it wrote its calls gets one chance to make them shorter.
             if "cut_off" in reply and (cut_off or "calls" not in reply):
                 raise ModelError(f"the reply was cut off: {reply['cut_off']}")
             cut_off = "cut_off" in reply
-            outcomes = await tools.run(turn, reply)
+            recorded = await _recorded_reply(turn) if steps_left and "calls" in reply else None
+            outcomes = await tools.run(turn, reply, answered=recorded is not None)
             repeats.note(reply, outcomes)
             # With no step left to answer it, steering stays unread and becomes the next turn.
             steering = await turn.inbox() if steps_left else []
@@ -96,7 +105,7 @@ class Assistant:
             return Conversation(turn, await self._recent.window(turn, budget), self._recent, budget)
         return Conversation(turn, chosen_window(await self._rule(turn), budget), None, budget)
 
-    async def _step(
+    async def _new_reply(
         self,
         turn: Turn,
         conversation: Conversation,
@@ -105,31 +114,19 @@ class Assistant:
         gap: str,
         steering: int,
     ) -> Json:
-        """The next reply, from the model or from an earlier attempt. Either way the turn has said it."""
-        replayed = True
-
-        async def ask_model() -> Json:
-            nonlocal replayed
-            replayed = False
-            reply, stream = await self._ask(turn, conversation, tools, gap)
-            calls = [tools.checked(call, reply.cut_off) for call in reply.calls]
-            fields = {
-                "text": "".join(stream.text),
-                "reasoning": "".join(stream.reasoning),
-                "request": reply.calls and stream.request,
-                "calls": calls,
-                "repeats": repeats.among(calls),
-                "steering": steering,
-                "cut_off": reply.cut_off,
-                "native": reply.calls and reply.native,
-            }
-            return {name: value for name, value in fields.items() if value}
-
-        reply = await turn.step(REPLY_KEY, ask_model)
-        if replayed:
-            await turn.think(reply.get("reasoning", ""))
-            await turn.say(gap + reply["text"] if "text" in reply else "")
-        return reply
+        reply, stream = await self._ask(turn, conversation, tools, gap)
+        calls = [tools.checked(call, reply.cut_off) for call in reply.calls]
+        fields = {
+            "text": "".join(stream.text),
+            "reasoning": "".join(stream.reasoning),
+            "request": reply.calls and stream.request,
+            "calls": calls,
+            "repeats": repeats.among(calls),
+            "steering": steering,
+            "cut_off": reply.cut_off,
+            "native": reply.calls and reply.native,
+        }
+        return {name: value for name, value in fields.items() if value}
 
     async def _ask(
         self, turn: Turn, conversation: Conversation, tools: Toolbox, gap: str
@@ -141,3 +138,19 @@ class Assistant:
             except ModelError as error:
                 if not (error.too_long and await conversation.halve()):
                     raise
+
+
+class _Unrecorded(Exception):
+    pass
+
+
+async def _recorded_reply(turn: Turn) -> Json:
+    """The next reply, if an earlier attempt got that far. A step that raises leaves its key unused."""
+
+    def missing() -> None:
+        raise _Unrecorded
+
+    if turn.attempt > 1:
+        with suppress(_Unrecorded):
+            return await turn.step(REPLY_KEY, missing)
+    return None

@@ -1,6 +1,7 @@
 """The tools that an Assistant offers its model, and running the calls that the model makes."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Annotated, Protocol
 
 import orjson
@@ -80,18 +81,18 @@ class Toolbox:
         known = self._tools.get(legal_name(name))
         return known is not None and known.idempotent
 
-    async def run(self, turn: Turn, reply: Json) -> list[Outcome]:
-        """Run a reply's calls, all at once."""
+    async def run(self, turn: Turn, reply: Json, *, answered: bool) -> list[Outcome]:
+        """Run a reply's calls, all at once. If the model has `answered` their results, those stand."""
         count = len(reply.get("calls", ()))
         if count < 2:
-            return [await self._run(turn, reply, 0)] if count else []
+            return [await self._run(turn, reply, 0, answered)] if count else []
         outcomes: dict[int, Outcome] = {}
         # Tasks start in any order, and calls should open in the model's.
         indexes = iter(range(count))
 
         async def run_next() -> None:
             index = next(indexes)
-            outcomes[index] = await self._run(turn, reply, index)
+            outcomes[index] = await self._run(turn, reply, index, answered)
 
         with plain_errors():
             async with trio.open_nursery() as nursery:
@@ -99,7 +100,7 @@ class Toolbox:
                     nursery.start_soon(run_next)
         return [outcomes[index] for index in range(count)]
 
-    async def _run(self, turn: Turn, reply: Json, index: int) -> Outcome:
+    async def _run(self, turn: Turn, reply: Json, index: int, answered: bool) -> Outcome:
         name, arguments, *problem = reply["calls"][index]
         chosen = self._tools.get(legal_name(name))
         if chosen is None:
@@ -108,6 +109,10 @@ class Toolbox:
             )
         elif problem:
             chosen = _refusal(name, problem[0])
+        elif answered and chosen.idempotent:
+            # Running it again now could undo what the model did next.
+            chosen = copy(chosen)
+            chosen.idempotent = False
         try:
             return "completed", await turn.call(chosen, orjson.loads(arguments), key=call_key(reply, index))
         except (ToolFailed, ToolDenied, OutcomeUnknown, InvalidInput, LimitExceeded) as error:

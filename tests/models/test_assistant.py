@@ -157,6 +157,27 @@ async def test_a_repeat_of_a_cut_off_idempotent_call_keeps_its_id(tmp_path, rest
         assert len({result.call_id for result in results(request)}) == 6
 
 
+async def test_a_restart_reruns_no_idempotent_call_that_the_model_has_moved_on_from(tmp_path):
+    levels = []
+
+    @kernel.tool(idempotent=True)
+    async def set_level(level: int) -> None:
+        levels.append(level)
+        if level == 1:
+            raise kernel.OutcomeUnknown("no answer")
+        if levels == [1, 2]:
+            kernel.current_call().progress("stuck")
+            await trio.sleep_forever()
+
+    model = Scripted([*(["Set.", ToolCall("set_level", f'{{"level": {n}}}')] for n in (1, 2)), "Done."])
+    async with chatting(model, tools=[set_level], store=tmp_path / "s") as session:
+        turn_id = await session.send("hi")
+        await first(session, kernel.CallProgressed)
+    async with chatting(model, tools=[set_level], store=tmp_path / "s") as session:
+        assert (await session.wait(turn_id)).text == "Set.\n\nSet.\n\nDone."
+    assert levels == [1, 2, 2] and results(model.requests[2])[0].text == UNKNOWN
+
+
 async def test_a_tool_that_a_deploy_removed_keeps_its_outcome(tmp_path):
     stuck = kernel.Tool(trio.sleep_forever, name="stuck", schema={})
     model = Scripted([ADD, ToolCall("stuck"), "Done."])

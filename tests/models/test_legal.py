@@ -103,7 +103,7 @@ async def play(dialect, plan, budget, store):
             for turn in (await session.snapshot()).turns:
                 await session.cancel(turn.id)
                 assert not turn.error or turn.error.startswith(
-                    ("ModelError", "LimitExceeded", "ToolFailed: helper")
+                    ("ModelError", "LimitExceeded", "ToolFailed: helper", "OutcomeUnknown: helper")
                 ), turn.error
             mock.answers = []
             assert (await session.wait(await session.send("And now?"))).status == "completed"
