@@ -1,5 +1,7 @@
 """Any node serves any session, and the survivors carry on a lost node's turns."""
 
+from functools import partial
+
 import pytest
 import trio
 import trio.testing
@@ -228,9 +230,11 @@ async def test_lost_notifications_only_delay(rig, clock):
 async def test_a_lost_letter_is_sent_again_and_acts_once(rig, clock, loser):
     a, b, _, there, _, _ = await owned_by_a(rig)
     store = (b if loser == "asker" else a).store
-    store.post = lambda *letter: delattr(store, "post")
-    await there.send("once")
-    assert "post" not in vars(store)
+    for command in (partial(there.send, "once"), partial(there.set_directory, ".")):
+        store.post = lambda *letter: delattr(store, "post")
+        await command()
+        assert "post" not in vars(store)
+    assert sum(isinstance(event, kernel.DirectoryChanged) for event in await whole_log(there)) == 1
     assert [turn.input for turn in (await there.snapshot()).turns[1:]] == ["once"]
 
 
