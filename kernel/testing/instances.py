@@ -75,8 +75,8 @@ def draw_instance(number: Callable[[int], int], draw: Draw, root: Json) -> Json:
                 items = [value(item, depth + 1) for item in schema.get("prefixItems", ())]
                 size = min(schema.get("minItems", 0) + pick((1, 0, 2)), schema.get("maxItems", math.inf))
                 return items + [value(schema.get("items"), depth + 1) for _ in range(size - len(items))]
-            case "string" if "pattern" in schema and _python_reads(schema["pattern"]):
-                return draw(st.from_regex(schema["pattern"]))
+            case "string" if "pattern" in schema and (pattern := _compile(schema["pattern"])):
+                return draw(st.from_regex(pattern, fullmatch=True))
             case "string":
                 text = _FORMATS.get(schema.get("format", "")) or pick(_WORDS)
                 return text.ljust(schema.get("minLength", 0), "a")[: schema.get("maxLength")]
@@ -103,13 +103,12 @@ def _merge(schemas: Sequence[Json]) -> Json:
     return merged
 
 
-def _python_reads(pattern: str) -> bool:
-    """A schema's patterns are in JavaScript's dialect."""
+def _compile(pattern: str) -> re.Pattern[str] | None:
+    """A schema's patterns are in JavaScript's dialect, whose digits and words are ASCII."""
     try:
-        re.compile(pattern)
+        return re.compile(pattern, re.ASCII)
     except re.error:
-        return False
-    return True
+        return None
 
 
 def _numbers(schema: Json, usual: Sequence[float], *, whole: bool) -> list[float]:
