@@ -61,9 +61,9 @@ class Disk:
     async def commit(self, write: Callable[[], Awaitable[T]]) -> T:
         self._commits += 1
         number = self._commits
-        await self.travel(self._planned.pop((number, "before"), None))
+        await self.travel((number, "before"))
         result = await write()
-        await self.travel(self._planned.pop((number, "after"), None))
+        await self.travel((number, "after"))
         return result
 
     async def write(self, appends: Sequence[Append]) -> set[str]:
@@ -89,9 +89,10 @@ class Disk:
         await self.travel()
         return result
 
-    async def travel(self, fault: Fault | None = None) -> None:
+    async def travel(self, point: tuple[int, Moment] | None = None) -> None:
         for _ in range(self._random.choice(_DELAYS)):
             await trio.lowlevel.checkpoint()
+        fault = self._planned.pop(point, None) if point else None
         if fault == "crash":
             self._crash()
         elif fault == "fail":

@@ -5,6 +5,7 @@ import trio
 
 import kernel
 from kernel.testing import Simulation
+from tests.sim.remote import PATIENCE, RemoteWorld
 from tests.support import until
 
 
@@ -43,3 +44,20 @@ def test_a_commit_that_overflows_a_subscription_as_it_opens_is_not_lost(seed):
         sim.start(follow, session)
         sim.settle()
         assert seen == sim.logs["s"]
+
+
+def test_a_read_that_timed_out_in_one_outage_has_its_full_patience_in_the_next():
+    world = RemoteWorld(1)
+    with world.sim as sim:
+        events = sim.run(sim.run(world.remote.session, "s").subscribe().__aenter__)
+
+        async def read_briefly():
+            with trio.move_on_after(0.1):
+                await anext(events)
+
+        for _ in range(2):
+            world.cable.cut()
+            sim.settle()
+            sim.start(read_briefly)
+            sim.advance(2 * PATIENCE)
+            assert world.remote.state == "connected"

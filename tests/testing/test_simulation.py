@@ -134,3 +134,15 @@ def test_a_crash_in_the_middle_of_a_drain_leaves_no_task():
         node.crash()
         sim.settle()
         assert not sim.tasks
+
+
+def test_healing_forgets_the_fault_of_a_commit_that_is_under_way():
+    for seed in range(40):
+        with Simulation(seed) as sim:
+            node, session = open_session(sim, busy)
+            node.disk.plan("stall", "before")
+            sim.start(session.send, "go")
+            sim.tick(seed % 8)
+            node.disk.heal()
+            sim.settle()
+            assert not node.disk.stalled
