@@ -38,6 +38,7 @@ class Chat:
         self._mine: set[str] = set()
         self._running = ""
         self._forms: dict[str, Form] = {}
+        self._released: set[str] = set()
         self._shown: Form | None = None
         self._prompted = self._stopping = False
         self._leave = trio.CancelScope()
@@ -113,10 +114,20 @@ class Chat:
             case e.TurnEnded():
                 self._unfinished.pop(event.turn_id, None)
                 self._mine.discard(event.turn_id)
+                self._drop_released(event.turn_id)
             case e.AskOpened():
+                self._drop_released(event.turn_id)
                 self._open(Ask.of(event))
-            case e.AskSettled() if self._forms.pop(event.ask_id, None) and not event.resumable:
+            case e.AskSettled(resumable=True):
+                # The person is still looking at it, and an answer given during a deploy counts.
+                self._released.add(event.ask_id)
+            case e.AskSettled() | e.AnswerKept() if self._forms.pop(event.ask_id, None):
                 self._screen.note(event.outcome)
+
+    def _drop_released(self, turn_id: str) -> None:
+        for ask_id in [id for id in self._released if e.owning_turn(id) == turn_id]:
+            self._released.remove(ask_id)
+            self._forms.pop(ask_id, None)
 
     async def _on_interrupt(self) -> None:
         if not self._unfinished:

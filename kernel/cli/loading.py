@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from ..core.errors import InvalidInput, KernelError, describe
-from ..runtime.turn import Agent
+from ..runtime.turn import Agent, check_agent
 
 
 def load(spec: str) -> Any:
@@ -22,12 +22,16 @@ def load(spec: str) -> Any:
         module = import_module(module_name)
     except KernelError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise InvalidInput(
                 f"cannot load {spec}: there is no module {error.name!r} in {os.getcwd()}"
             ) from None
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        places = traceback.extract_tb(error.__traceback__)
+        own = [
+            place for place in places if place.name == "<module>" and "site-packages" not in place.filename
+        ]
+        place = (own or places)[-1]
         where = "" if isinstance(error, SyntaxError) else f" ({place.filename}, line {place.lineno})"
         raise InvalidInput(f"cannot load {spec}: {describe(error)}{where}") from None
     try:
@@ -46,9 +50,7 @@ def choose_agent(args: Namespace) -> Agent:
 
         return AcpAgent(args.acp)
     agent: Agent = load(args.agent or f"{__package__}.demo:agent")
-    if not callable(agent) or isinstance(agent, type):
-        raise InvalidInput(f"{args.agent} is not an agent: expected an async function of one turn")
-    return agent
+    return check_agent(agent, args.agent)
 
 
 def _assistant(args: Namespace) -> Agent:

@@ -9,8 +9,11 @@ import shlex
 import signal
 import ssl
 import sys
+import threading
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stdout, suppress
+from functools import partial
 
 import trio
 
@@ -27,9 +30,22 @@ from .terminal import plain
 
 # Beyond the drain. With the default drain, the process is gone within 5 s of the signal.
 EXIT_SECONDS = 2.6
+THREAD_SECONDS = 1
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 async def run(args: Namespace) -> None:
+    # Until the address is out, which must be the first line whatever a module or a restarted turn prints.
+    with ExitStack() as quiet:
+        quiet.enter_context(redirect_stdout(sys.stderr))
+        await _serve(args, quiet.close)
+    # All is on disk, and the interpreter would wait for a tool's own threads.
+    timer = threading.Timer(THREAD_SECONDS, _exit_now, [0])
+    timer.daemon = True
+    timer.start()
+
+
+async def _serve(args: Namespace, on_ready: Callable[[], None]) -> None:
     agent = choose_agent(args)
     limits = load(args.limits) if args.limits else Limits()
     if not isinstance(limits, Limits):
@@ -39,6 +55,7 @@ async def run(args: Namespace) -> None:
     _prepare_process(args.log_level)
     stop = _stop_on_signal(limits.drain_seconds + EXIT_SECONDS)
     listeners = await listen(args.host, args.port)
+    os.register_at_fork(after_in_child=partial(_leave_fork_clean, listeners))
     async with open_kernel(
         agent, store=args.store, roots=args.root, limits=limits, max_attempts=args.max_attempts
     ) as k:
@@ -54,15 +71,32 @@ async def run(args: Namespace) -> None:
                 origins=args.origin,
                 listeners=listeners,
             ) as server:
+                on_ready()
                 _announce(server, args)
                 await stop.wait()
                 await k.close()  # While clients are still there to see how their turns stood.
         finally:
             if await k.close():
                 # Tasks that ignore cancellation would hold the process, and all is on disk.
-                sys.stdout.flush()
-                logging.shutdown()
-                os._exit(0 if stop.is_set() else 1)
+                _exit_now(0 if stop.is_set() else 1)
+
+
+def _exit_now(status: int) -> None:
+    sys.stdout.flush()
+    logging.shutdown()
+    os._exit(status)
+
+
+def _leave_fork_clean(listeners: Sequence[trio.SocketListener]) -> None:
+    """A tool's forked worker can outlive the server, and must not hold its port or handle its signals."""
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    for listener in listeners:
+        if (descriptor := listener.socket.fileno()) >= 0:
+            os.dup2(nothing, descriptor, inheritable=False)
+    os.close(nothing)
+    signal.set_wakeup_fd(-1)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _protocol(name: str) -> Protocol:
@@ -116,8 +150,8 @@ def _stop_on_signal(deadline: float) -> trio.Event:
             faulthandler.dump_traceback_later(deadline, exit=True)
             token.run_sync_soon(stop.set)
 
-    signal.signal(signal.SIGTERM, handle)
-    signal.signal(signal.SIGINT, handle)
+    for number in STOP_SIGNALS:
+        signal.signal(number, handle)
     return stop
 
 

@@ -16,7 +16,7 @@ def kept_token(store: str) -> str | None:
     """The store's token, made on first use. None if the store is not a file."""
     if (path := _path(store)) is None:
         return None
-    if not (path.exists() and path.stat().st_size):
+    if not (path.exists() and path.read_text().strip()):
         with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(secrets.token_urlsafe(24))
     return path.read_text().strip()

@@ -209,7 +209,10 @@ class Steered(TurnEvent):
 
 @frozen
 class InboxRead(TurnEvent):
-    """Read `number` within `scope` took the next `count` messages. Unrecorded earlier reads took none."""
+    """Read `number` within `scope` took the next `count` messages. Unrecorded earlier reads took none.
+
+    It replaces the reads from `number` on that an earlier attempt recorded.
+    """
 
     tag = 19
     scope: str

@@ -37,7 +37,7 @@ class TurnState:
     ids_by_key: dict[str, str] = Factory(dict)
     steps: dict[str, e.StepRecorded] = Factory(dict)
     unread: list[e.Steered] = Factory(list)
-    reads: dict[str, dict[int, list[str]]] = Factory(dict)
+    reads: dict[str, dict[int, list[e.Steered]]] = Factory(dict)
     usage: dict[str, e.UsageReported] = Factory(dict)
     slice_cursors: dict[str, Json] = Factory(dict)
     retries: int = 0
@@ -115,10 +115,7 @@ class TurnState:
             case e.Steered():
                 self.unread.append(event)
             case e.InboxRead():
-                taken = [message.text for message in self.unread[: event.count]]
-                del self.unread[: event.count]
-                self.reads.setdefault(event.scope, {})[event.number] = taken
-                record.steering += taken
+                self._read_inbox(event)
             case e.CursorSaved(slice=str(slice)):
                 self.slice_cursors[slice] = event.value
             case e.RetryStarted():
@@ -139,6 +136,14 @@ class TurnState:
 
     def _progress(self) -> None:
         self.progressed, self.stalls = True, 0
+
+    def _read_inbox(self, event: e.InboxRead) -> None:
+        reads = self.reads.setdefault(event.scope, {})
+        while reads and next(reversed(reads)) >= event.number:
+            reads.popitem()
+        reads[event.number] = taken = self.unread[: event.count]
+        del self.unread[: event.count]
+        self.record.steering += [message.text for message in taken]
 
     def _open_call(self, event: e.CallOpened) -> None:
         if call := self.calls.get(event.call_id):

@@ -8,7 +8,7 @@ import types
 import uuid
 from collections import abc
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
 
 import attrs
 import cattrs
@@ -58,11 +58,13 @@ def schema_of(kind: Any, inside: tuple[Any, ...] = ()) -> Schema:
     if origin is Annotated:
         notes = [note for note in args[1:] if isinstance(note, str)]
         return schema_of(args[0], inside) | ({"description": notes[0]} if notes else {})
+    if isinstance(kind, NewType):
+        return schema_of(kind.__supertype__, inside)
     if origin in _SCALARS:
         return dict(_SCALARS[origin])
     if origin is Literal:
         return _choice(list(args))
-    if origin in (Union, types.UnionType):
+    if _is_union(kind):
         return {"anyOf": [schema_of(arg, inside) for arg in args]}
     if origin is tuple and args and args[-1] is not ...:
         items = [schema_of(arg, inside) for arg in args]
@@ -146,6 +148,31 @@ class Checker:
         return found
 
 
+def _is_union(kind: Any) -> bool:
+    return get_origin(kind) in (Union, types.UnionType)
+
+
+def _union_builder(union: Any) -> abc.Callable[[Json, Any], Any]:
+    members = [(Checker(schema_of(kind)), kind) for kind in get_args(union)]
+
+    def build_first_that_fits(value: Json, _: Any) -> Any:
+        if type(value) in get_args(union):
+            return value
+        errors = []
+        for checker, kind in members:
+            try:
+                if not checker.problems(value):
+                    return build(value, kind)
+            except Exception as error:
+                errors.append(error)
+        raise errors[0]
+
+    return build_first_that_fits
+
+
+_converter.register_structure_hook_factory(_is_union, _union_builder)
+
+
 def build(value: Json, kind: Any) -> Any:
     """The Python value for JSON that fits `schema_of(kind)`. The class's own validators may raise."""
     return _converter.structure(value, kind)
@@ -162,9 +189,17 @@ def build_problems(value: Json, cls: Any) -> dict[str, str]:
 
 def _field_problems(value: Json, cls: Any) -> dict[str, str]:
     # The constructor stops at the first bad field, and a form should show them all.
-    if not attrs.has(cls):
+    if not is_record(cls):
         return {}
     found: dict[str, str] = {}
+    for name, kind, *_ in _fields(cls):
+        try:
+            if name in value:
+                build(value[name], kind)
+        except Exception as error:
+            found[name] = reason(error)
+    if found or not attrs.has(cls):
+        return found
     try:
         with attrs.validators.disabled():
             instance = build(value, cls)

@@ -1,8 +1,12 @@
 """Checks that a value can be stored. They run before it joins a batch, so that it can harm no other."""
 
+import dataclasses
 import hashlib
 import json
 import reprlib
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any, TypeAlias
 
 import attrs
@@ -18,6 +22,7 @@ PREVIEW_CHARACTERS = 48
 NAME_BYTES = 256
 # Leaves room under the encoder's own limit for the events and frames that will wrap a value.
 MAX_DEPTH = 200
+_SIMPLER: list[tuple[Any, type]] = [(PurePath | Decimal, str), (tuple, list), (Mapping, dict), (float, float)]
 
 
 def check_size(size: int, limit: int, what: str) -> None:
@@ -57,24 +62,37 @@ def check_seconds(seconds: object, what: str) -> float:
     return seconds
 
 
-def _fields_of(value: Any) -> dict[str, Any]:
-    if not attrs.has(type(value)):
-        raise TypeError
-    return attrs.asdict(value, recurse=False)
+def _simpler(value: Any) -> object:
+    """What to store for a value that orjson has no form for. A tool may return what it may take."""
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=_dumps)  # So that a call's key is the same in every process.
+    for kinds, simple in _SIMPLER:
+        if isinstance(value, kinds):
+            return simple(value)
+    raise TypeError
+
+
+def _dumps(value: object) -> bytes:
+    # Left to itself, orjson drops a dataclass's private fields.
+    return orjson.dumps(value, _simpler, orjson.OPT_PASSTHROUGH_DATACLASS)
 
 
 def encode(value: object, what: str, limit: int) -> bytes:
     """JSON that holds all of `value`, or an error."""
     try:
-        data = orjson.dumps(value, _fields_of)
+        data = _dumps(value)
         check_size(len(data), limit, what)
         if isinstance(value, str):
             return data
         if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
-            orjson.dumps(_wrapped(value, 254 - MAX_DEPTH), _fields_of)
+            _dumps(_wrapped(value, 254 - MAX_DEPTH))
         if value is not None and b"null" in data:
             # orjson writes NaN and the infinities as null, silently.
-            json.dumps(value, allow_nan=False, default=_loose_fields)
+            json.dumps(value, allow_nan=False, default=_simpler_or_none)
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"{what} cannot be stored as JSON: {error}") from None
     return trimmed(data)
@@ -91,10 +109,11 @@ def _wrapped(value: object, depth: int) -> object:
     return value
 
 
-def _loose_fields(value: Any) -> object:
-    if attrs.has(type(value)):
-        return _fields_of(value)
-    return [getattr(value, name) for name in getattr(value, "__dataclass_fields__", ())]
+def _simpler_or_none(value: Any) -> object:
+    try:
+        return _simpler(value)
+    except TypeError:
+        return None
 
 
 def copy(value: object, what: str, limit: int) -> Json:

@@ -44,7 +44,8 @@ async def ask(
     else:
         id, expires_at = earlier.ask.id, earlier.ask.expires_at
     kind: e.AskKind = "confirmation" if schema is YES_OR_NO else "interaction"
-    attempt.emit(e.AskOpened, id, kind, prompt, schema, expires_at, key, call_id, details)
+    # A copy, because subscribers in this process are handed the event itself.
+    attempt.emit(e.AskOpened, id, kind, prompt, dict(schema), expires_at, key, call_id, details)
     state = turn.asks[id]
     waiter = attempt.waiters[id] = Waiter(check)
     outcome: e.Outcome = "released"

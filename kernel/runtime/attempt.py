@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Concatenate, NoReturn, ParamSpec
 
+import orjson
 import trio
 from attrs import Factory, define
 
 from ..core import events as e
 from ..core.answers import AnswerCheck
-from ..core.errors import LimitExceeded, TurnClosed
+from ..core.errors import KernelClosed, KeyConflict, LimitExceeded, TurnClosed, leaves
 from ..core.fold import TurnState
 from ..core.values import Json, digest
 from .speech import Speech
@@ -34,12 +35,12 @@ class Waiter:
 
 class Attempt:
     __slots__ = (
+        "_keyed",
         "_scopes",
         "_threads",
         "actor",
         "cancel_scope",
         "host",
-        "keyed",
         "number",
         "said",
         "said_when_saved",
@@ -63,16 +64,30 @@ class Attempt:
         self.said = self.said_when_saved = 0
         # The name and arguments of each call whose outcome is unknown.
         self.unsure = {digest(c.name, c.args) for c in turn.record.calls if c.status == "interrupted"}
-        self.keyed: dict[str, str] = {}  # The same, for each key that the agent has given a call.
+        self._keyed: dict[str, str] = {}
         self._scopes: tuple[trio.CancelScope, ...] = ()
-        self._threads: trio.CapacityLimiter | None = None
+        self._threads: trio.Semaphore | None = None
 
     @property
-    def threads(self) -> trio.CapacityLimiter:
-        """Its own, because an abandoned thread keeps its token and would hold up later turns."""
+    def threads(self) -> trio.Semaphore:
+        """Its own, so that its stuck threads hold up no other turn."""
         if self._threads is None:
-            self._threads = trio.CapacityLimiter(self.host.limits.turn_threads)
+            self._threads = trio.Semaphore(int(self.host.limits.turn_threads))
         return self._threads
+
+    def bind_key(self, key: str, given: str, signature: str) -> None:
+        """Within an attempt, a key that the agent gives stands for one call or ask."""
+        if self._keyed.setdefault(key, signature) != signature:
+            raise KeyConflict(f"the key {given!r} was already used with other arguments or another prompt")
+
+    async def wait_for_seal(self) -> NoReturn:
+        """While the kernel stops. The next boot takes it from here."""
+        while not self.sealed:
+            await self.host.journal.next_commit()
+        await self.refuse()
+
+    def cut_off_by_stop(self, error: BaseException) -> bool:
+        return self.host.stopping and any(isinstance(leaf, KernelClosed) for leaf in leaves(error))
 
     def seal(self) -> None:
         self.sealed = True
@@ -153,8 +168,10 @@ class Attempt:
             await self.saved()
         await trio.lowlevel.checkpoint()
 
-    async def recall(self, id: str) -> Json:
-        """One of this turn's values that lies apart from the log."""
+    async def recall(self, id: str, inline: Json, size: int | None) -> Json:
+        """A copy of one of this turn's recorded values. With a `size`, it lies apart from the log."""
+        if size is None:
+            return orjson.loads(orjson.dumps(inline))
         await self.saved()
         return (await self.host.archive.values(self.actor.head.name, [id]))[id]
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -20,6 +22,7 @@ from ..core.errors import (
     ToolDenied,
     ToolFailed,
     describe,
+    leaves,
 )
 from ..core.records import CallRecord
 from ..core.values import Json
@@ -45,13 +48,13 @@ class CurrentCall:
         self._attempt = frame.attempt
 
     def progress(self, text: str) -> None:
-        """Show what the tool is doing now. Works from a tool's thread too."""
+        """Show what the tool is doing now. Works from any thread."""
         self._attempt.check()
         values.check_text(text, "the progress text", self._attempt.host.limits.note_bytes)
         if trio.lowlevel.in_trio_run():
             self._report(text)
         else:
-            trio.from_thread.run_sync(self._report, text)
+            trio.from_thread.run_sync(self._report, text, trio_token=self._attempt.host.token)
 
     def _report(self, text: str) -> None:
         if not self._attempt.sealed and self._attempt.turn.calls[self.id].status == "running":
@@ -71,19 +74,12 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
     args = orjson.loads(data)
     signature = values.digest(tool.name, args)
     key = frame.key(f"{kind} {tool.name}", given_key, signature)
-    if given_key is not None and attempt.keyed.setdefault(key, signature) != signature:
-        raise KeyConflict(f"the key {given_key!r} was already used for {tool.name} with other arguments")
     if (call := turn.calls.get(turn.ids_by_key.get(key, ""))) is not None:
         if call.open:
             raise KeyConflict(f"a call of {tool.name} with this key is already under way")
         if call.finished or (call.status == "interrupted" and not tool.idempotent):
             await trio.lowlevel.checkpoint()
-            result = (
-                orjson.loads(orjson.dumps(call.result))
-                if call.size is None
-                else await attempt.recall(call.id)
-            )
-            return _outcome(tool, call.status, result)
+            return _outcome(tool, call.status, await attempt.recall(call.id, call.result, call.size))
     id = call.id if call else attempt.new_id("", len(turn.calls))
     attempt.emit(e.CallOpened, id, tool.name, args, key, kind, frame.turn.slice)
     call = turn.calls[id]
@@ -95,8 +91,9 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
     finally:
         if call.open and not attempt.sealed:
             end_call(attempt, call, cut_off_status(call), None)
-            if call.status == "skipped":
-                frame.give_back(key)
+        # The retry of an idempotent call must have the same id, which is what makes it safe.
+        if call.status == "skipped" or (call.status == "interrupted" and tool.idempotent and kind == "tool"):
+            frame.give_back(key)
         if call.status == "interrupted":
             attempt.unsure.add(signature)
     return _outcome(tool, call.status, result)
@@ -116,6 +113,7 @@ async def _perform(
         # A copy of its own, so that what runs is exactly what is approved.
         function = tool.bind(orjson.loads(data))
     except InvalidInput as error:
+        await attempt.pace()
         return "failed", str(error)
     repeat = signature in attempt.unsure and not tool.idempotent
     if tool.confirm or repeat:
@@ -127,42 +125,58 @@ async def _perform(
         ).outcome
         if outcome != "approved":
             return "denied", "nobody approved it in time" if outcome == "expired" else "a person denied it"
-    if attempt.host.stopping and frame.call_id is None:
-        # Starting now would only leave an unknown outcome. The seal comes soon, and the next boot runs it.
-        while not attempt.sealed:
-            await attempt.host.journal.next_commit()
-    await trio.lowlevel.checkpoint_if_cancelled()
-    attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())
-    await attempt.saved()
+    with ExitStack() as thread:
+        if not tool.is_async:
+            # Before the start, so that a call that is cut off while it waits here is only skipped.
+            await attempt.threads.acquire()
+            thread.callback(attempt.threads.release)
+            function = partial(_in_thread, attempt, function, thread.close)
+        if attempt.host.stopping and frame.call_id is None:
+            await attempt.wait_for_seal()  # Starting now would only leave an unknown outcome.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())
+        await attempt.saved()
+        return await _run(frame, tool, call, function)
+
+
+async def _run(
+    frame: Frame, tool: Tool, call: CallRecord, function: Callable[[], Any]
+) -> tuple[e.CallEnding, object]:
+    attempt = frame.attempt
     inner = Frame(frame.turn, attempt, f"{call.id}\n", call.id if call.kind == "tool" else frame.call_id)
+    timer = None if tool.timeout is None else trio.move_on_after(tool.timeout)
     try:
         with inner, tracing.span(f"execute_tool {tool.name}", {"gen_ai.tool.call.id": call.id}):
-            if tool.timeout is None:
-                return "completed", await _invoke(attempt, tool, function)
-            with trio.move_on_after(tool.timeout):
-                return "completed", await _invoke(attempt, tool, function)
-        return "interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown"
-    except Exception as error:
+            if timer is None:
+                return "completed", await function()
+            with timer:
+                return "completed", await function()
+    except (Exception, SystemExit) as error:
         log.info("call %s of %s raised", call.id, tool.name, exc_info=True)
-        if isinstance(error, OutcomeUnknown):
-            return "interrupted", _message(error)[:120]
-        return "failed", _message(error)
+        if attempt.cut_off_by_stop(error):
+            await attempt.wait_for_seal()
+        # An error from cleaning up after a cancel says nothing about whether the tool took effect.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if timer is None or not timer.cancel_called:
+            unknown = [leaf for leaf in leaves(error) if isinstance(leaf, OutcomeUnknown)]
+            return ("interrupted", _message(unknown[0])[:120]) if unknown else ("failed", _message(error))
+    return "interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown"
 
 
-def _message(error: Exception) -> str:
+def _message(error: BaseException) -> str:
     text = describe(error)
     return text.partition(": ")[2] or text if type(error) in (ToolFailed, OutcomeUnknown) else text
 
 
-async def _invoke(attempt: Attempt, tool: Tool, function: Callable[[], Any]) -> object:
-    if tool.is_async:
-        return await function()
-
+async def _in_thread(attempt: Attempt, function: Callable[[], Any], release: Callable[[], None]) -> object:
     def in_thread() -> tuple[object]:
         attempt.check()  # A cancel can be acknowledged while the thread is still waking.
         return (function(),)
 
-    (result,) = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=attempt.threads)
+    (result,) = await trio.to_thread.run_sync(
+        in_thread, abandon_on_cancel=True, limiter=attempt.host.any_threads
+    )
+    release()
     if inspect.iscoroutine(result):  # An async function behind a plain decorator.
         if attempt.sealed:
             result.close()

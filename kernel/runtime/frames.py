@@ -6,10 +6,13 @@ skips finished steps and calls, so what they did inside must not shift the keys 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from ..core import events as e
+from ..core.errors import KeyConflict
 from ..core.values import Json, check_name, digest
 from .attempt import Attempt
 
@@ -24,12 +27,15 @@ class Frame:
         "_counts",
         "_reads",
         "_reads_noted",
+        "_spare",
+        "_steps",
         "_token",
         "attempt",
         "call_id",
         "closed",
         "prefix",
         "turn",
+        "used",
     )
 
     def __init__(self, turn: Turn, attempt: Attempt, prefix: str, call_id: str | None) -> None:
@@ -38,7 +44,10 @@ class Frame:
         self.prefix = prefix
         self.call_id = call_id  # The tool call that it is inside, if any.
         self.closed = False
+        self.used = False  # Whether anything that a replay would meet has happened in it.
         self._counts: dict[str, int] = {}
+        self._spare: dict[str, list[str]] | None = None
+        self._steps: set[str] | None = None
         self._reads = self._reads_noted = 0
 
     def __enter__(self) -> Frame:
@@ -46,29 +55,60 @@ class Frame:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self.closed = True
+        self.close()
         current_frame.reset(self._token)
 
-    def key(self, sort: str, given: str | None, *default: Json) -> str:
+    def close(self) -> None:
+        """Messages that an earlier attempt read here, and this one never reached, go back in the inbox."""
+        self.closed = True
+        attempt = self.attempt
+        earlier = attempt.turn.reads.get(self.prefix)
+        if earlier and not attempt.sealed and next(reversed(earlier)) > self._reads:
+            missed = [message for number, read in earlier.items() if number > self._reads for message in read]
+            attempt.emit(e.InboxRead, self.prefix, self._reads + 1, 0)
+            for old in missed:
+                id = digest(old.message_id, attempt.number)
+                attempt.emit(e.Steered, id, old.text, old.directory, old.principal, old.metadata)
+
+    def key(self, sort: str, given: str | None, *content: Json) -> str:
         """A given key stands for one thing. Without one, equal things are told apart by occurrence."""
         if given is None:
-            return self.occurrence(digest(self.prefix, sort, *default))
-        self._note_reads()
+            return self.occurrence(digest(self.prefix, sort, *content))
         key = f"{sort}\n{check_name(given, 'the key')}"
         # Readable at the top level, where the fold gives it back as a call's `key`.
-        return digest(self.prefix, key) if self.prefix else key
+        key = digest(self.prefix, key) if self.prefix else key
+        self.attempt.bind_key(key, given, digest(*content))
+        self._note_reads()
+        self.used = True
+        return key
 
     def occurrence(self, base: str) -> str:
         self._note_reads()
+        self.used = True
+        if self._spare and (spare := self._spare.get(base)):
+            return spare.pop()
         count = self._counts.get(base, 0)
         self._counts[base] = count + 1
         return f"{base}\t{count}" if count else base
 
     def give_back(self, key: str) -> None:
-        """Nothing came of `key`, so trying again is the same occurrence, and a replay goes straight to it."""
-        base, _, count = key.partition("\t")
-        if self._counts.get(base) == int(count or 0) + 1:
-            self._counts[base] -= 1
+        """`key` did not finish, so trying again is the same occurrence, and a replay goes straight to it."""
+        if (base := key.partition("\t")[0]) in self._counts:
+            self._spare = self._spare or {}
+            self._spare.setdefault(base, []).append(key)
+
+    @contextmanager
+    def stepping(self, key: str) -> Iterator[None]:
+        """Unlike equal calls, two steps under one key may differ, and a replay could swap their values."""
+        if self._steps is None:
+            self._steps = set()
+        if key in self._steps:
+            raise KeyConflict(f"a step {key!r} is already under way; give parallel steps different keys")
+        self._steps.add(key)
+        try:
+            yield
+        finally:
+            self._steps.remove(key)
 
     def read_inbox(self) -> list[str]:
         """Each read gives what it gave in earlier attempts, so that the agent takes the same path."""
@@ -76,8 +116,8 @@ class Frame:
         self._reads += 1
         earlier = turn.reads.get(self.prefix)
         if earlier and self._reads <= next(reversed(earlier)):
-            self._reads_noted = self._reads
-            return list(earlier.get(self._reads, ()))
+            self._reads_noted, self.used = self._reads, True
+            return [message.text for message in earlier.get(self._reads, ())]
         texts = [message.text for message in turn.unread]
         if texts:
             self._note_reads(len(texts))
@@ -86,5 +126,5 @@ class Frame:
     def _note_reads(self, count: int = 0) -> None:
         # Empty reads are written only once something rests on them, so that polling costs nothing.
         if self._reads > self._reads_noted:
-            self._reads_noted = self._reads
+            self._reads_noted, self.used = self._reads, True
             self.attempt.emit(e.InboxRead, self.prefix, self._reads, count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -48,8 +49,11 @@ class Host:
         self.archive = Archive(store, limits)
         self.hub = Hub(self.archive)
         self.journal = Journal(store, self.fail)
-        self.pacer = Pacer()
+        self.pacer = Pacer(environment.now)
         self.services = Services(self)
+        self.token = trio.lowlevel.current_trio_token()
+        # Each attempt limits its own. Trio's default limit would let abandoned threads hold up everyone.
+        self.any_threads = trio.CapacityLimiter(math.inf)
         self.actors: dict[str, Actor] = {}
         self.stopping = False
         self.failure: BaseException | None = None

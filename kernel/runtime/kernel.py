@@ -1,6 +1,7 @@
 """Starting and stopping a kernel."""
 
 import os
+import reprlib
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
@@ -23,7 +24,7 @@ from .environment import Environment
 from .host import Host, log
 from .nurseries import plain_errors
 from .session import LocalSession
-from .turn import Agent
+from .turn import Agent, check_agent
 
 DEFAULT_STORE = "sessions.db"
 DEFAULT_LIMITS = Limits()
@@ -151,8 +152,7 @@ async def open_kernel(
     environment: Environment = Environment(),  # noqa: B008
 ) -> AsyncIterator[LocalKernel]:
     """Run `agent` for the sessions in `store`. Turns that were cut off restart before this yields."""
-    if not callable(agent):
-        raise InvalidInput(f"the agent must be an async function of one turn, not {type(agent).__name__}")
+    check_agent(agent, reprlib.repr(agent))
     if values.check_count(max_attempts, "max_attempts") < 1:
         raise InvalidInput("max_attempts must be 1 or more")
     if not isinstance(limits, Limits):

@@ -7,7 +7,7 @@ import trio
 
 from ..core import events as e
 
-INTERVAL_SECONDS = 0.05
+INTERVAL_SECONDS = 0.06
 # Streams that fall due this close together share a commit.
 SLACK_SECONDS = 0.01
 EVENT_CHARACTERS = 32 * 1024
@@ -19,7 +19,9 @@ Channel = tuple[type[e.TurnEvent], str | None]
 class Pacer:
     """One timer for all streams."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.turned_at = 0.0  # When the event loop was last seen to switch tasks.
+        self._now = now
         self._resting: deque[tuple[float, Speech]] = deque()
         self._wanted = trio.Event()
 
@@ -33,6 +35,7 @@ class Pacer:
             await self._wanted.wait()
             while self._resting:
                 await trio.sleep_until(self._resting[0][0])
+                self.turned_at = self._now()
                 due = trio.current_time() + SLACK_SECONDS
                 while self._resting and self._resting[0][0] <= due:
                     self._resting.popleft()[1].release()

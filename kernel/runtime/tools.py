@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, get_args, get_type_hints, overload
+from typing import Any, get_type_hints, overload
 
+from ..core import results
 from ..core import schema as schemas
 from ..core.errors import InvalidInput, describe_fields
 from ..core.values import Json, check_name, check_seconds
@@ -28,34 +29,39 @@ class Tool:
         timeout: float | None = None,
     ) -> None:
         self.function = function
-        self.name = check_name(name or getattr(function, "__name__", None), "a tool's name")
-        self.description = (inspect.getdoc(function) or "") if description is None else description
+        inner = function.func if isinstance(function, partial) else function
+        code = inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner).__call__
+        self.name = check_name(name or getattr(inner, "__name__", None), "a tool's name")
+        self.description = (inspect.getdoc(inner) or "") if description is None else description
         self.confirm = confirm
         self.idempotent = idempotent
         self.timeout = None if timeout is None else check_seconds(timeout, "a tool's timeout")
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_async = inspect.iscoroutinefunction(code)
         self._kinds: dict[str, Any] = {}
         self._returns: Any = None
-        self.schema = self._read_signature() if schema is None else schema
+        self.schema = self._read_signature(code) if schema is None else schema
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
 
-    def _read_signature(self) -> schemas.Schema:
+    def _read_signature(self, code: object) -> schemas.Schema:
         fields = []
         try:
-            hints = get_type_hints(self.function, include_extras=True)
+            hints = get_type_hints(code, include_extras=True)
+            # What a partial has bound is settled: a model may neither see it nor replace it.
+            bound = self.function.keywords if isinstance(self.function, partial) else {}
             for name, parameter in inspect.signature(self.function).parameters.items():
                 if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                     raise InvalidInput(f"its parameter {parameter} cannot be given by name")
-                required = parameter.default is parameter.empty
-                fields.append(schemas.Field(name, hints.get(name, Any), required, parameter.default))
+                if name not in bound:
+                    required = parameter.default is parameter.empty
+                    fields.append(schemas.Field(name, hints.get(name, Any), required, parameter.default))
             schema = schemas.object_schema(fields)
         except (InvalidInput, NameError, TypeError) as error:
             raise InvalidInput(f"tool {self.name}: {error}") from None
         self._kinds = {field.name: field.kind for field in fields if field.kind not in (str, bool, Any)}
-        if _mentions_record(hints.get("return")):
-            self._returns = hints["return"]
+        if results.mentions_record(returns := get_type_hints(code).get("return")):
+            self._returns = returns
         return schema
 
     @cached_property
@@ -76,11 +82,7 @@ class Tool:
 
     def restore(self, result: Json) -> Any:
         """A stored result as the function's annotation has it."""
-        return result if self._returns is None else schemas.build(result, self._returns)
-
-
-def _mentions_record(kind: Any) -> bool:
-    return schemas.is_record(kind) or any(_mentions_record(arg) for arg in get_args(kind))
+        return result if self._returns is None else results.revive(result, self._returns)
 
 
 @overload

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
@@ -20,7 +20,7 @@ from ..core.answers import AnswerCheck
 from ..core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded, describe, leaves
 from ..core.records import CallRecord, Image, TurnRecord
 from ..core.values import Json
-from . import asks, calls, processes, tracing
+from . import asks, calls, processes, steps, tracing
 from .attempt import BACKLOG_CHARACTERS, Attempt
 from .children import Command, Variables
 from .frames import Frame, current_frame
@@ -44,7 +44,7 @@ SECONDS_PER_YIELD = 0.025
 class Turn:
     """One attempt at answering a message. A sub-agent gets one too, whose `slice` is its call's id."""
 
-    __slots__ = ("_attempt", "_frame", "_now", "_says", "_text", "_yielded_at", "images", "input", "slice")
+    __slots__ = ("_attempt", "_frame", "_now", "_pacer", "_says", "_text", "images", "input", "slice")
 
     def __init__(self, attempt: Attempt, input: str, images: Sequence[Image], slice: str | None) -> None:
         self.input = input
@@ -54,7 +54,8 @@ class Turn:
         self._frame = Frame(self, attempt, f"{slice}\n" if slice else "", None)
         self._text: Channel = (e.SliceTextAdded if slice else e.TextAdded, slice)
         self._now = attempt.host.environment.now
-        self._says, self._yielded_at = 0, self._now()
+        self._pacer = attempt.host.pacer
+        self._says = 0
 
     @property
     def id(self) -> str:
@@ -156,14 +157,14 @@ class Turn:
         self._says += 1
         return (
             self._says < SAYS_PER_YIELD
-            and self._now() - self._yielded_at < SECONDS_PER_YIELD
+            and self._now() - self._pacer.turned_at < SECONDS_PER_YIELD
             and said - attempt.said_when_saved <= BACKLOG_CHARACTERS
         )
 
     async def _pause(self) -> None:
         await self._enter()
         await self._attempt.pace()
-        self._says, self._yielded_at = 0, self._now()
+        self._says, self._pacer.turned_at = 0, self._now()
 
     async def unsay(self, text: int, reasoning: int = 0) -> None:
         """Take back that many characters from the end of the text and of the reasoning."""
@@ -180,35 +181,7 @@ class Turn:
 
     async def step(self, key: str, fn: Callable[[], Any]) -> Json:
         """Run `fn`, sync or async, and record its value as JSON. A later attempt gets that value back."""
-        frame, attempt = await self._enter(), self._attempt
-        occurrence = frame.occurrence(values.check_name(key, "the key"))
-        full_key = frame.prefix + occurrence
-        if (step := attempt.turn.steps.get(full_key)) is not None:
-            await trio.lowlevel.checkpoint()
-            return (
-                orjson.loads(orjson.dumps(step.value))
-                if step.size is None
-                else await attempt.recall(step.step_id)
-            )
-        try:
-            with Frame(self, attempt, f"{full_key}\n", frame.call_id):
-                value = fn()
-                if inspect.isawaitable(value):
-                    value = await value
-            data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
-        except BaseException:
-            frame.give_back(occurrence)
-            raise
-        if attempt.sealed:
-            await attempt.refuse()
-        id = attempt.new_id("s", len(attempt.turn.steps))
-        if len(data) > values.INLINE_BYTES:
-            attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
-        else:
-            attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
-        # The agent may act on the value, which running `fn` again would not give back.
-        await attempt.saved()
-        return orjson.loads(data)
+        return await steps.run_step(await self._enter(), key, fn)
 
     async def call(self, tool: Tool, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
         """The tool's result, or `ToolDenied`, `ToolFailed` or `OutcomeUnknown`."""
@@ -322,6 +295,8 @@ class Turn:
         limit = self._attempt.host.limits.argument_bytes
         schema = values.copy(cls if plain else schemas.schema_of(cls), "the schema", limit)
         schemas.Checker(schema)
+        if inspect.iscoroutinefunction(check):
+            raise InvalidInput("check must be a plain function, not an async one")
         details = self._about(prompt, details)
         key = frame.key("ask", key, prompt, schema, details)
         rules = asks.rules(None if plain else cls, check)
@@ -398,6 +373,16 @@ class Turn:
 _DELEGATED: schemas.Schema = {"type": "object", "properties": {"input": {"type": "string"}}}
 
 
+def check_agent(agent: Agent, name: str) -> Agent:
+    with suppress(TypeError):
+        inspect.signature(agent, follow_wrapped=False).bind(None)
+        if not any(
+            is_a(agent) for is_a in (inspect.isclass, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        ):
+            return agent
+    raise InvalidInput(f"{name} is not an agent: expected an async function of one turn")
+
+
 @trio.lowlevel.enable_ki_protection
 async def run_agent(attempt: Attempt) -> None:
     """The turn's task. If the attempt was sealed first, its ending is already in the log."""
@@ -406,14 +391,21 @@ async def run_agent(attempt: Attempt) -> None:
     try:
         with attempt.cancel_scope:
             await attempt.saved()  # An attempt is counted on disk before it runs.
+            host.pacer.turned_at = host.environment.now()
             images = await host.archive.images(name, record.id) if record.image_count else ()
             with tracing.span(
                 "turn", {"gen_ai.conversation.id": name, "turn.id": record.id, "turn.attempt": attempt.number}
             ):
-                await _as_user_code(host.agent, Turn(attempt, record.input, images, None))
+                turn = Turn(attempt, record.input, images, None)
+                try:
+                    await _as_user_code(host.agent, turn)
+                finally:
+                    turn._frame.close()
     except BaseException as error:
         if any(isinstance(leaf, KeyboardInterrupt) for leaf in leaves(error)):
             host.interrupt(KeyboardInterrupt())
+            return
+        if attempt.cut_off_by_stop(error):
             return
         failure = describe(error)
         level = logging.DEBUG if attempt.sealed else logging.ERROR
@@ -424,4 +416,6 @@ async def run_agent(attempt: Attempt) -> None:
 
 @trio.lowlevel.disable_ki_protection
 async def _as_user_code(agent: Agent, turn: Turn) -> None:
-    await agent(turn)
+    if not inspect.isawaitable(running := agent(turn)):
+        raise InvalidInput(f"the agent must be an async function, but it returned {type(running).__name__}")
+    await running

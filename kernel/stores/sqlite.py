@@ -6,7 +6,6 @@ OR FAIL to spare SQLite a journal for each statement; any failure rolls the whol
 """
 
 import contextlib
-import os
 import sqlite3
 import time
 from collections import OrderedDict
@@ -48,7 +47,7 @@ class SqliteStore:
         self._path = path
         with contextlib.ExitStack() as opened:
             if write:
-                opened.callback(os.close, sqlite_file.claim(path, create=create))
+                opened.enter_context(sqlite_file.claim(path, create=create))
             elif sqlite_file.is_blank(path):
                 raise StoreError(f"{path} is empty, not a turn-kernel store")
             self._writer = opened.enter_context(contextlib.closing(sqlite_file.connect(path, write=write)))

@@ -3,8 +3,10 @@
 import fcntl
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from io import FileIO
 from pathlib import Path
+from weakref import WeakSet
 
 from ..core.errors import StoreError
 
@@ -46,6 +48,18 @@ PRAGMA journal_size_limit = 33554432;
 """
 
 
+_locks: WeakSet[FileIO] = WeakSet()
+
+
+def _drop_locks() -> None:
+    """A forked worker can outlive a crash, and would keep the next kernel out."""
+    for lock in _locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_drop_locks)
+
+
 def connect(path: Path, *, write: bool) -> sqlite3.Connection:
     db = sqlite3.connect(
         f"{path.as_uri()}?mode=rw",
@@ -68,22 +82,24 @@ def is_blank(path: Path) -> bool:
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-    if not (application or version or tables):
+    # SQLite reads a one-byte file as an empty database.
+    if not (application or version or tables or path.stat().st_size == 1):
         return True
     if application != APPLICATION_ID:
-        raise StoreError(f"{path} is another program's database, not a turn-kernel store")
+        raise StoreError(f"{path} is another program's file, not a turn-kernel store")
     if version != FORMAT:
         raise StoreError(f"{path} has format version {version}, newer than this release reads ({FORMAT})")
     return False
 
 
-def claim(path: Path, *, create: bool) -> int:
-    """Lock the store, making it if need be. Closing the returned descriptor unlocks it."""
+def claim(path: Path, *, create: bool) -> FileIO:
+    """Lock the store, making it if need be. Closing the returned file unlocks it."""
     if create and not path.exists():
         path.touch(0o600)
     is_blank(path)  # Before the lock, so that a stranger's file gets nothing put beside it.
     # A file apart: closing any descriptor of the database would drop SQLite's own locks on it.
-    lock = os.open(f"{path}-lock", os.O_RDWR | os.O_CREAT, 0o600)
+    lock = FileIO(os.open(f"{path}-lock", os.O_RDWR | os.O_CREAT, 0o600))
+    _locks.add(lock)
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -91,11 +107,14 @@ def claim(path: Path, *, create: bool) -> int:
             raise StoreError(
                 f"{path} is locked: another kernel is using it. Stop that one, or go through it by its URL"
             ) from None
-        if is_blank(path):
-            path.chmod(0o600)
-            with closing(connect(path, write=True)) as db:
-                db.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
+        # Each time, because a restored backup keeps neither the permissions nor the journal mode.
+        for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+            with suppress(FileNotFoundError, PermissionError):
+                file.chmod(0o600)
+        schema = _SCHEMA if is_blank(path) else ""
+        with closing(connect(path, write=True)) as db:
+            db.executescript("PRAGMA journal_mode = WAL;" + schema)
     except BaseException:
-        os.close(lock)
+        lock.close()
         raise
     return lock

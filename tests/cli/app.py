@@ -1,13 +1,17 @@
 """The agent that the tests of real processes serve. It notes its effects in `ledger` in its directory."""
 
+import multiprocessing
 import os
 import signal
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import trio
 
 import kernel
+
+pools = []
 
 
 def note(line):
@@ -41,6 +45,16 @@ async def stuck(how: str) -> None:
         await trio.sleep_forever()
 
 
+@kernel.tool
+def pooled(kind: str) -> int:
+    """Leaves a worker behind, and returns its process id."""
+    if kind == "thread":
+        ThreadPoolExecutor().submit(time.sleep, 600)
+        return os.getpid()
+    pools.append(ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+    return pools[-1].submit(os.getpid).result()
+
+
 async def agent(turn):
     word, _, rest = turn.input.partition(" ")
     if word == "parallel":
@@ -58,6 +72,11 @@ async def agent(turn):
     elif word == "poison":
         note("poison")
         os.kill(os.getpid(), signal.SIGKILL)
+    elif word == "pooled":
+        await turn.say(f"pid {await turn.call(pooled, {'kind': rest})} ")
+    elif word == "print":
+        print("printed", flush=True)
+        await turn.confirm("Go on?")
     elif word == "where":
         await turn.say(f"in {turn.directory.name}")
     else:

@@ -86,3 +86,15 @@ def test_a_script_can_drive_it_and_text_stays_text(tmp_path):
     assert "> /cd /etc\n  ['/etc' is outside the allowed directories]\n> where\nin inside\n" in done.stdout
     assert "gated denied" in done.stdout
     assert "\n\\x1b[2Jwiped \\u202e\n" in done.stdout and "\x1b" not in done.stdout
+
+
+def test_an_answer_typed_during_a_deploy_is_an_answer(tmp_path):
+    with ServerProcess(tmp_path, APP) as server, chat(server) as terminal:
+        terminal.expect("> ")
+        terminal.type("approve")
+        terminal.expect("approve? [y/N]")
+        server.stop()
+        terminal.expect("reconnecting")
+        terminal.type("y")
+        server.start()
+        terminal.expect("gated completed")

@@ -1,11 +1,15 @@
 """Confirmations and interactions."""
 
+from datetime import date
+from pathlib import Path
+
+import attrs
 import pytest
 import trio
 
 import kernel
 from tests.runtime.agents import Address, raised, recording, run
-from tests.support import first
+from tests.support import first, until
 
 
 async def asker(turn):
@@ -118,3 +122,30 @@ async def test_an_ask_that_the_agent_gives_up_on_is_released(boot):
         await first(session, kernel.AskSettled, outcome="released")
         with pytest.raises(kernel.StaleAsk):
             await session.answer(ask.ask_id, True)
+
+
+async def test_a_field_that_cannot_be_read_is_named(boot):
+    @attrs.frozen
+    class Booking:
+        day: date
+        room: Path
+
+    async with boot(lambda turn: turn.ask("When?", Booking)) as k:
+        session = await k.session("s")
+        await session.send("go")
+        ask = await first(session, kernel.AskOpened)
+        with pytest.raises(kernel.InvalidAnswer) as caught:
+            await session.answer(ask.ask_id, {"day": "tomorrow", "room": "a"})
+        assert list(caught.value.errors) == ["day"]
+        await session.answer(ask.ask_id, Booking(date(2030, 1, 2), Path("a")))
+        assert (await first(session, kernel.TurnEnded)).status == "completed"
+
+
+async def test_a_subscriber_cannot_change_another_sessions_ask():
+    async with kernel.open_kernel(lambda turn: turn.confirm("Sure?"), store=":memory:") as k:
+        for name in "ab":
+            session = await k.session(name)
+            async with session.subscribe(turn=await session.send("go")) as events:
+                ask = await until(events, kernel.AskOpened)
+            assert ask.schema == {"type": "boolean"}
+            ask.schema["widget"] = "switch"

@@ -1,6 +1,7 @@
 """Stopping a kernel, and a store that is slow or cannot write."""
 
 import signal
+from functools import partial
 
 import pytest
 import trio
@@ -164,3 +165,32 @@ async def test_a_stop_waits_for_as_long_as_the_store_keeps_committing(autojump_c
     async with kernel.open_kernel(echo, store=store) as k:
         causes = [(await first(await k.session(name), kernel.AttemptEnded)).cause for name in "abcd"]
     assert causes == ["shutdown"] * 4
+
+
+@pytest.mark.parametrize("in_tool", [False, True])
+async def test_a_turn_that_the_stop_itself_refuses_is_restarted(autojump_clock, in_tool):
+    @kernel.tool(idempotent=True)
+    async def notify():
+        await trio.sleep(1)
+        await (await k.session("other")).send("quiet")
+
+    async def agent(turn):
+        if turn.input == "go":
+            await (turn.call(notify) if in_tool else notify.function())
+        elif turn.input == "busy":
+            await turn.call(kernel.Tool(partial(trio.sleep, 1.5), schema={}))
+
+    store = MemoryStore()
+    async with kernel.open_kernel(agent, store=store) as k:
+        turn_id = await (await k.session("s")).send("go")
+        await (await k.session("busy")).send("busy")
+        await trio.sleep(0.5)
+    async with kernel.open_kernel(agent, store=store) as k:
+        assert (await (await k.session("s")).wait(turn_id)).status == "completed"
+
+
+@pytest.mark.parametrize("options", [{"limits": None}, {"store": None}, {"agent": lambda: None}])
+async def test_a_bad_option_is_refused(options):
+    with pytest.raises(kernel.InvalidInput):
+        async with kernel.open_kernel(**{"agent": echo, "store": ":memory:"} | options):
+            pass

@@ -114,3 +114,20 @@ async def test_a_damaged_export_is_refused_and_nothing_is_stored(damage, cause):
         with pytest.raises(kernel.InvalidInput, match=cause):
             await import_sessions(archive, damage(lines))
         assert await archive.sessions(None, None, 10) == []
+
+
+async def test_deleting_starts_no_turn(boot):
+    started = []
+
+    async def agent(turn):
+        started.append(turn.input)
+        await turn.confirm("Go on?")
+
+    async with boot(agent) as k:
+        session = await k.session("s")
+        await session.send("running")
+        await first(session, kernel.AskOpened)
+        await session.send("queued")
+        await session.send("unread", if_busy="steer")
+        await session.delete()
+    assert started == ["running"]

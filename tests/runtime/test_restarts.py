@@ -224,3 +224,28 @@ async def test_one_stuck_turn_holds_up_no_other_at_boot(boot):
         turn_id = await (await k.session("last")).send("fine")
     async with boot(agent) as k:
         assert (await (await k.session("last")).wait(turn_id)).status == "completed"
+
+
+@pytest.mark.parametrize("in_step", [False, True])
+async def test_a_message_that_only_an_earlier_attempt_read_is_not_lost(machine, in_step):
+    async def agent(turn):
+        async def poll():
+            for _ in range(3 if turn.attempt == 1 else 1):
+                await turn.inbox()
+            if turn.attempt == 1:
+                await turn.confirm("Ready?")
+                await turn.inbox()
+                await trio.sleep_forever()
+
+        if turn.input == "go":
+            await (turn.step("poll", poll) if in_step else poll())
+        await turn.say(str(await turn.inbox()) if turn.input == "go" else turn.input)
+
+    async with machine.boot(agent) as session:
+        await session.send("go")
+        ask = await first(session, kernel.AskOpened)
+        await session.send("in euros", if_busy="steer")
+        await session.answer(ask.ask_id, True)
+        await first(session, kernel.InboxRead, count=1)
+    texts = [turn.text for turn in await machine.reboot(agent, 2)]
+    assert texts == (["['in euros']"] if in_step else ["[]", "in euros"])

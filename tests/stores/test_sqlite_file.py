@@ -11,7 +11,7 @@ import kernel
 from kernel.runtime.offline import offline_kernel, open_archive
 from kernel.stores.sqlite import SqliteStore
 from tests.runtime.agents import echo, run
-from tests.support import whole_log
+from tests.support import first, whole_log
 
 
 @pytest.fixture
@@ -141,3 +141,38 @@ async def test_no_read_or_write_does_more_work_in_a_larger_store(path):
     small = await steps()
     await fill(path, *["s"] * 200, *map(str, range(200)))
     assert await steps() < 1.2 * small
+
+
+async def test_a_restored_backup_becomes_private_and_logs_ahead_again(path, tmp_path):
+    await fill(path, "a")
+    copy = tmp_path / "copy.db"
+    sql(path, f"VACUUM INTO '{copy}'")
+    copy.chmod(0o644)
+    await fill(copy, "b")
+    with closing(sqlite3.connect(copy)) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+    assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+
+
+async def test_a_one_byte_file_is_not_overwritten(path):
+    path.write_text("x")
+    assert "not a turn-kernel store" in await refusal(path)
+    assert path.read_text() == "x"
+
+
+async def test_a_session_whose_events_do_not_fit_stops_no_other(path, caplog):
+    async def agent(turn):
+        await turn.call(kernel.Tool(lambda: None, name="nothing"))
+        await turn.confirm("Go on?")
+
+    async with kernel.open_kernel(agent, store=path) as k:
+        for name in ("spoilt", "sound"):
+            session = await k.session(name)
+            await session.send("go")
+            await first(session, kernel.AskOpened)
+    sql(path, "UPDATE log SET data = CAST(replace(data, '[11,\"', '[11,\"x') AS BLOB) WHERE at >> 32 = 1")
+    async with kernel.open_kernel(agent, store=path) as k:
+        await first(await k.session("sound"), kernel.TurnStarted, attempt=2)
+        with pytest.raises(kernel.StoreError, match="corrupt"):
+            await (await k.session("spoilt")).snapshot()
+    assert "cannot recover session 'spoilt'" in caplog.text

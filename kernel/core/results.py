@@ -1,0 +1,74 @@
+"""A stored result, made again into the records that its tool's annotation names."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import pathlib
+import types
+import uuid
+from collections import abc
+from contextlib import suppress
+from functools import cache
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+import attrs
+
+from .schema import is_record
+from .values import Json
+
+_FROM_TEXT: dict[object, abc.Callable[[str], object]] = {
+    datetime.date: datetime.date.fromisoformat,
+    datetime.datetime: datetime.datetime.fromisoformat,
+    datetime.time: datetime.time.fromisoformat,
+    decimal.Decimal: decimal.Decimal,
+    pathlib.Path: pathlib.Path,
+    uuid.UUID: uuid.UUID,
+}
+
+
+def mentions_record(kind: Any) -> bool:
+    return is_record(kind) or any(mentions_record(arg) for arg in get_args(kind))
+
+
+def revive(value: Json, kind: Any) -> Any:
+    """Whatever does not fit `kind` is returned as it is, never coerced."""
+    origin, args = get_origin(kind) or kind, get_args(kind)
+    if origin in (Union, types.UnionType):
+        options = () if type(value) in args else (revive(value, arg) for arg in args)
+        return next((option for option in options if option is not value), value)
+    if isinstance(origin, enum.EnumMeta) or (isinstance(value, str) and origin in _FROM_TEXT):
+        with suppress(ValueError, ArithmeticError):
+            return _FROM_TEXT.get(origin, origin)(value)
+    elif isinstance(value, list) and origin in (list, abc.Sequence, tuple, set, frozenset):
+        return _collection(value, list if origin is abc.Sequence else origin, args)
+    elif isinstance(value, dict) and origin in (dict, abc.Mapping) and args:
+        items = {name: revive(item, args[1]) for name, item in value.items()}
+        return value if all(items[name] is value[name] for name in value) else items
+    elif isinstance(value, dict) and is_record(origin) and value.keys() == _fields(origin).keys():
+        # Not through the constructor, whose converters have already had their turn.
+        record = object.__new__(origin)
+        for name, field_kind in _fields(origin).items():
+            object.__setattr__(record, name, revive(value[name], field_kind))
+        return record
+    return value
+
+
+def _collection(value: list[Json], origin: Any, args: tuple[Any, ...]) -> Any:
+    kinds = args if origin is tuple and args and args[-1] is not ... else (args or (Any,))[:1] * len(value)
+    if len(kinds) != len(value):
+        return value
+    items = [revive(item, kind) for item, kind in zip(value, kinds, strict=True)]
+    if origin is not list or any(new is not old for new, old in zip(items, value, strict=True)):
+        with suppress(TypeError):  # A set of things that stayed JSON.
+            return origin(items)
+    return value
+
+
+@cache
+def _fields(cls: Any) -> dict[str, Any]:
+    hints = {}
+    with suppress(NameError):  # A class that names another from inside a function.
+        hints = get_type_hints(cls)
+    fields = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
+    return {field.name: hints.get(field.name, field.type) for field in fields}

@@ -1,0 +1,45 @@
+"""Running a step: once its value is on disk, every later attempt gets that value."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+import trio
+
+from ..core import events as e
+from ..core import values
+from ..core.values import Json
+from .frames import Frame
+
+
+async def run_step(frame: Frame, key: str, fn: Callable[[], Any]) -> Json:
+    attempt = frame.attempt
+    with frame.stepping(values.check_name(key, "the key")):
+        occurrence = frame.occurrence(key)
+        full_key = frame.prefix + occurrence
+        if (step := attempt.turn.steps.get(full_key)) is not None:
+            await trio.lowlevel.checkpoint()
+            return await attempt.recall(step.step_id, step.value, step.size)
+        inner = Frame(frame.turn, attempt, f"{full_key}\n", frame.call_id)
+        try:
+            with inner:
+                value = fn()
+                if inspect.isawaitable(value):
+                    value = await value
+            data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
+        except BaseException:
+            # Its calls and asks are its own, and must not be replayed to the next use of the key.
+            if not inner.used:
+                frame.give_back(occurrence)
+            raise
+        if attempt.sealed:
+            await attempt.refuse()
+        id = attempt.new_id("s", len(attempt.turn.steps))
+        if len(data) > values.INLINE_BYTES:
+            attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
+        else:
+            attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
+        # The agent may act on the value, which running `fn` again would not give back.
+        await attempt.saved()
+        return orjson.loads(data)

@@ -1,0 +1,144 @@
+"""What may be a tool, what it may take and return, and the threads of synchronous ones."""
+
+import sys
+import threading
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, NewType
+
+import attrs
+import pytest
+import trio
+import trio.testing
+
+import kernel
+from tests.runtime.agents import raised, run
+from tests.support import first
+
+
+@attrs.frozen
+class Money:
+    cents: int = attrs.field(converter=lambda euros: euros * 100)
+    note: str = None
+
+
+@dataclass
+class Found:
+    where: Path
+    when: date | None
+    _rank: int = 0
+
+
+@dataclass
+class FoundTwice(Found):
+    again: bool = True
+
+
+class Pair(NamedTuple):
+    left: int
+    right: int
+
+
+async def call(tool, args=None):
+    results = []
+
+    async def agent(turn):
+        results.append(await raised(turn.call(tool, args)))
+
+    async with kernel.open_kernel(agent, store=":memory:") as k:
+        record = await run(await k.session("s"))
+    assert record.status == "completed", record.error
+    return results[0]
+
+
+SAME = object()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        (Money, Money(5), SAME),
+        (Money, None, SAME),
+        (Found | Money, Money(5), SAME),
+        (Money | list[Found] | list[Money], [Money(5)], SAME),
+        (dict[str, tuple[Found, int]], {"a": (Found(Path("/x"), date(2020, 1, 2), 7), 1)}, SAME),
+        (Found, FoundTwice(Path("x"), None), {"where": "x", "when": None, "_rank": 0, "again": True}),
+        (list, [Path("x"), {2, 1}, Pair(1, 2), Decimal("0.10")], ["x", [1, 2], [1, 2], "0.10"]),
+    ],
+)
+async def test_a_result_comes_back_unaltered(kind, value, expected):
+    async def give() -> kind:
+        return value
+
+    assert await call(kernel.tool(give)) == (value if expected is SAME else expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "expected"),
+    [
+        (Path | list[Path], [Path("a")], [Path("a")]),
+        (list[int] | list[str], ["1"], ["1"]),
+        (date | datetime, "2020-01-02T03:00:00", datetime(2020, 1, 2, 3)),
+        (date | str, "2020-01-02", "2020-01-02"),
+        (Money | Found | None, {"where": "a", "when": None}, Found(Path("a"), None)),
+        (NewType("Id", int), 3, 3),
+    ],
+)
+async def test_an_argument_arrives_as_its_annotation_says(kind, given, expected):
+    async def take(value: kind) -> bool:
+        return value == expected
+
+    assert await call(kernel.tool(take), {"value": given}) is True
+
+
+async def test_what_a_partial_has_bound_is_out_of_reach():
+    async def query(database: object, text: str, *, user: str) -> str:
+        """Ask."""
+        return f"{user}: {text}"
+
+    tool = kernel.tool(partial(query, object(), user="ann"))
+    assert (tool.name, tool.description, list(tool.schema["properties"])) == ("query", "Ask.", ["text"])
+    assert await call(tool, {"text": "hi"}) == "ann: hi"
+    assert await call(tool, {"text": "hi", "user": "root"}) == "ToolFailed"
+
+
+async def test_a_tool_that_exits_has_failed():
+    assert await call(kernel.Tool(lambda: sys.exit(2), name="quit")) == "ToolFailed"
+
+
+async def test_progress_can_come_from_a_tools_own_thread():
+    @kernel.tool
+    def upload():
+        helper = threading.Thread(target=kernel.current_call().progress, args=("half",))
+        helper.start()
+        helper.join()
+
+    async with kernel.open_kernel(lambda turn: turn.call(upload), store=":memory:") as k:
+        session = await k.session("s")
+        async with session.subscribe(turn=await session.send("go")) as events:
+            assert "half" in [getattr(event, "text", None) async for event in events]
+
+
+async def test_a_call_that_waits_for_a_thread_has_not_started():
+    release = threading.Event()
+    block = kernel.Tool(lambda: release.wait(), name="block")
+
+    async def agent(turn):
+        async with trio.open_nursery() as nursery:
+            for _ in range(2):
+                nursery.start_soon(turn.call, block)
+
+    async with kernel.open_kernel(agent, store=":memory:", limits=kernel.Limits(turn_threads=1)) as k:
+        session = await k.session("s")
+        turn_id = await session.send("go")
+        await first(session, kernel.CallStarted)
+        await trio.testing.wait_all_tasks_blocked()
+        await session.cancel(turn_id)
+        release.set()
+        assert sorted(call.status for call in (await session.wait(turn_id)).calls) == [
+            "interrupted",
+            "skipped",
+        ]
