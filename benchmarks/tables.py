@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from . import websocket
 from .harness import OURS, PEERS, Figures, interleave, measure
 
 # A measure, our figure, what it is compared with, and the ratio.
@@ -83,6 +84,7 @@ def endurance(rounds: int) -> Iterator[Row]:
 
 def wide() -> Iterator[Row]:
     columns = [measure(OURS, "wide", interface) for interface in ("library", "socket", "commands")]
+    columns[1] |= websocket.wide()
 
     def cell(figures: Figures, name: str) -> str:
         found = [figures[key] for key in (f"{name}|1", f"{name}|10") if key in figures]

@@ -5,6 +5,7 @@ way) or between attempts. Its calls go pending, running, ended; its asks go open
 may open an unfinished call or a released ask again, under the same id.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 
 from attrs import Factory, define
@@ -40,6 +41,7 @@ class TurnState:
     reads: dict[str, dict[int, list[e.Steered]]] = Factory(dict)
     usage: dict[str, e.UsageReported] = Factory(dict)
     slice_cursors: dict[str, Json] = Factory(dict)
+    timeouts: Counter[str] | None = None  # How often the agent was told that each call's outcome is unknown.
     retries: int = 0
     progressed: bool = False
     stalls: int = 0
@@ -89,6 +91,9 @@ class TurnState:
                 call.progress = None
                 if call.finished:
                     self._progress()
+                elif event.result is not None:
+                    self.timeouts = self.timeouts or Counter()
+                    self.timeouts[call.id] += 1
             case e.TurnEnded():
                 record.status, record.error, record.ended_at = event.status, event.error, event.at
                 record.usage = self.total_usage()

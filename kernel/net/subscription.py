@@ -51,6 +51,7 @@ class RemoteSubscription(Subscription):
 
     async def _fetch(self) -> Sequence[Event]:
         await trio.lowlevel.checkpoint_if_cancelled()
+        self._deadline = None  # Each read has its own patience, however the last one ended.
         while not self._received:
             if self._over:
                 return ()
@@ -67,11 +68,7 @@ class RemoteSubscription(Subscription):
         if self._feed is not None:
             return await self._woken.park()
         self._deadline = self._deadline or self._supervisor.deadline()
-        try:
-            channel = await self._supervisor.channel(self._deadline)
-        except KernelError:
-            self._deadline = None  # Nothing is lost, so the caller may read again.
-            raise
+        channel = await self._supervisor.channel(self._deadline)
         if self._entered and self._feed is None:
             params = self._session | {"after": self._cursor, "turn": self._turn}
             self._feed = channel, channel.request("subscribe", params, self._receive)

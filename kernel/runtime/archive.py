@@ -83,9 +83,11 @@ class Archive:
             raise UnknownSession(f"there is no session {name!r}")
         return head
 
-    async def page(self, name: str, after: int, until: int, uid: str | None = None) -> list[e.Event]:
+    async def page(
+        self, name: str, after: int, until: int, uid: str | None = None, size: int = PAGE_BYTES
+    ) -> list[e.Event]:
         """Some of the events past `after`, which must be below `until`."""
-        events = unpack(await self.store.read(name, after, until, PAGE_BYTES))
+        events = unpack(await self.store.read(name, after, until, size))
         start = after + 1 - events[0].seq if events else -1
         if not 0 <= start < len(events) or events[-1].seq - events[0].seq != len(events) - 1:
             await self.head(name, uid)

@@ -14,6 +14,7 @@ from ..core import events as e
 from ..core.answers import AnswerCheck
 from ..core.errors import KernelClosed, KeyConflict, LimitExceeded, TurnClosed, leaves
 from ..core.fold import TurnState
+from ..core.records import CallRecord
 from ..core.values import Json, digest
 from .speech import Speech
 
@@ -42,10 +43,12 @@ class Attempt:
         "cancel_scope",
         "host",
         "number",
+        "reported",
         "said",
         "said_when_saved",
         "sealed",
         "speech",
+        "timeouts",
         "turn",
         "unsure",
         "waiters",
@@ -64,6 +67,8 @@ class Attempt:
         self.said = self.said_when_saved = 0
         # The name and arguments of each call whose outcome is unknown.
         self.unsure = {digest(c.name, c.args) for c in turn.record.calls if c.status == "interrupted"}
+        self.timeouts = turn.timeouts and turn.timeouts.copy()  # Those that it has yet to replay.
+        self.reported: dict[str | None, list[CallRecord]] = {}  # External calls, by slice.
         self._keyed: dict[str, str] = {}
         self._scopes: tuple[trio.CancelScope, ...] = ()
         self._threads: trio.Semaphore | None = None

@@ -80,6 +80,12 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
         if call.finished or (call.status == "interrupted" and not tool.idempotent):
             await trio.lowlevel.checkpoint()
             return _outcome(tool, call.status, await attempt.recall(call.id, call.result, call.size))
+        # The agent has already moved on from these, and running it now could undo what came after.
+        if call.status == "interrupted" and attempt.timeouts and attempt.timeouts[call.id] > 0:
+            attempt.timeouts[call.id] -= 1
+            frame.give_back(key)
+            await trio.lowlevel.checkpoint()
+            return _outcome(tool, call.status, call.result)
     id = call.id if call else attempt.new_id("", len(turn.calls))
     attempt.emit(e.CallOpened, id, tool.name, args, key, kind, frame.turn.slice)
     call = turn.calls[id]
@@ -193,10 +199,9 @@ def end_call(attempt: Attempt, call: CallRecord, status: e.CallEnding, result: o
         return end_call(
             attempt, call, "failed", describe(ToolFailed(f"it ran, but {error}")).partition(": ")[2]
         )
-    if call.kind == "agent":
-        for inner in attempt.turn.record.calls:
-            if inner.slice == call.id and inner.kind == "external" and inner.open:
-                end_call(attempt, inner, cut_off_status(inner), None)
+    for inner in attempt.reported.pop(call.id, ()):
+        if inner.open:
+            end_call(attempt, inner, cut_off_status(inner), None)
     whole = result if type(result) is str else orjson.loads(data)
     if len(data) > values.INLINE_BYTES:
         attempt.emit_with(data, e.CallEnded, call.id, status, values.preview(whole, data), len(data))
@@ -218,6 +223,7 @@ def report_call(frame: Frame, given_key: str, name: str, args: Json, status: str
         attempt.emit(
             e.CallOpened, attempt.new_id("", len(turn.calls)), name, args, key, "external", frame.turn.slice
         )
+        attempt.reported.setdefault(frame.turn.slice, []).append(turn.record.calls[-1])
     call = turn.calls[turn.ids_by_key[key]]
     if call.status == "pending" and status in ("running", "completed", "failed"):
         attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())

@@ -14,6 +14,7 @@ from ..stores.base import Head
 from .api import Subscription
 from .archive import PAGE_BYTES, Archive
 
+FIRST_PAGE_BYTES = 4 * 1024  # Many subscribers want only a few events.
 LATEST_EVENTS = 8
 LATEST_BYTES = 8 * 1024
 
@@ -63,6 +64,7 @@ class LogSubscription(Subscription):
         self._cursor = self._stored = 0
         self._offers: deque[tuple[Sequence[Event], int]] = deque()
         self._offered_bytes = 0
+        self._page_bytes = FIRST_PAGE_BYTES
         self._behind = self._over = False
         self._woken: trio.Event | None = None
         self.after = 0  # Where it began, once entered: the cursor to resume from if nothing has come yet.
@@ -184,14 +186,15 @@ class LogSubscription(Subscription):
 
     async def _read(self) -> list[Event]:
         self._hub.check_open()
-        archive, until = self._hub.archive, self._stored
+        archive, until, size = self._hub.archive, self._stored, self._page_bytes
+        self._page_bytes = min(8 * size, PAGE_BYTES)
         if self._turn is None:
-            events = await archive.page(self._name, self._cursor, until, self._uid)
+            events = await archive.page(self._name, self._cursor, until, self._uid, size)
             cursor = events[-1].seq
         else:
-            rows = await archive.store.read(self._name, self._cursor, until, PAGE_BYTES, self._turn)
+            rows = await archive.store.read(self._name, self._cursor, until, size, self._turn)
             events = unpack(rows)
-            cursor = events[-1].seq if sum(len(row[2]) for row in rows) >= PAGE_BYTES else until
+            cursor = events[-1].seq if sum(len(row[2]) for row in rows) >= size else until
         # The log is read by name, which may since have passed to a new session and another owner.
         await archive.head(self._name, self._uid)
         self._cursor = cursor

@@ -192,6 +192,7 @@ class Turn:
     async def delegate(self, agent: Agent, input: str, *, name: str, key: str | None = None) -> str:
         """Run a sub-agent in its own slice of the transcript. Returns its text, or raises `ToolFailed`."""
         attempt = self._attempt
+        check_agent(agent, f"the sub-agent {name!r}")
 
         async def run(input: str) -> str:
             call = current_frame.get()
