@@ -5,7 +5,6 @@ way) or between attempts. Its calls go pending, running, ended; its asks go open
 may open an unfinished call or a released ask again, under the same id.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 
 from attrs import Factory, define
@@ -41,7 +40,8 @@ class TurnState:
     reads: dict[str, dict[int, list[e.Steered]]] = Factory(dict)
     usage: dict[str, e.UsageReported] = Factory(dict)
     slice_cursors: dict[str, Json] = Factory(dict)
-    timeouts: Counter[str] | None = None  # How often the agent was told that each call's outcome is unknown.
+    # Each time that the agent was told that a call's outcome is unknown, as after a timeout.
+    unknowns: dict[str, list[e.CallEnded]] | None = None
     retries: int = 0
     progressed: bool = False
     stalls: int = 0
@@ -92,8 +92,8 @@ class TurnState:
                 if call.finished:
                     self._progress()
                 elif event.result is not None:
-                    self.timeouts = self.timeouts or Counter()
-                    self.timeouts[call.id] += 1
+                    self.unknowns = self.unknowns or {}
+                    self.unknowns.setdefault(call.id, []).append(event)
             case e.TurnEnded():
                 record.status, record.error, record.ended_at = event.status, event.error, event.at
                 record.usage = self.total_usage()
@@ -145,7 +145,8 @@ class TurnState:
     def _read_inbox(self, event: e.InboxRead) -> None:
         reads = self.reads.setdefault(event.scope, {})
         while reads and next(reversed(reads)) >= event.number:
-            reads.popitem()
+            for message in reads.popitem()[1]:
+                self.record.steering.remove(message.text)
         reads[event.number] = taken = self.unread[: event.count]
         del self.unread[: event.count]
         self.record.steering += [message.text for message in taken]

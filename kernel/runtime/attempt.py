@@ -48,7 +48,7 @@ class Attempt:
         "said_when_saved",
         "sealed",
         "speech",
-        "timeouts",
+        "told",
         "turn",
         "unsure",
         "waiters",
@@ -67,7 +67,9 @@ class Attempt:
         self.said = self.said_when_saved = 0
         # The name and arguments of each call whose outcome is unknown.
         self.unsure = {digest(c.name, c.args) for c in turn.record.calls if c.status == "interrupted"}
-        self.timeouts = turn.timeouts and turn.timeouts.copy()  # Those that it has yet to replay.
+        self.told: dict[
+            str, int
+        ] = {}  # For each call, the seq of the last of `turn.unknowns` that it has met.
         self.reported: dict[str | None, list[CallRecord]] = {}  # External calls, by slice.
         self._keyed: dict[str, str] = {}
         self._scopes: tuple[trio.CancelScope, ...] = ()

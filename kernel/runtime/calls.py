@@ -74,18 +74,21 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
     args = orjson.loads(data)
     signature = values.digest(tool.name, args)
     key = frame.key(f"{kind} {tool.name}", given_key, signature)
+    # The retry of an idempotent call must have the same id, which is what makes it safe.
+    retriable = tool.idempotent and kind == "tool"
     if (call := turn.calls.get(turn.ids_by_key.get(key, ""))) is not None:
         if call.open:
             raise KeyConflict(f"a call of {tool.name} with this key is already under way")
+        # The agent has acted on this, so it must meet it again, whatever became of a retry.
+        if unknown := _next_unknown(frame, call.id):
+            attempt.told[call.id] = unknown.seq
+            if retriable:
+                frame.give_back(key)
+            await trio.lowlevel.checkpoint()
+            return _outcome(tool, unknown.status, unknown.result)
         if call.finished or (call.status == "interrupted" and not tool.idempotent):
             await trio.lowlevel.checkpoint()
             return _outcome(tool, call.status, await attempt.recall(call.id, call.result, call.size))
-        # The agent has already moved on from these, and running it now could undo what came after.
-        if call.status == "interrupted" and attempt.timeouts and attempt.timeouts[call.id] > 0:
-            attempt.timeouts[call.id] -= 1
-            frame.give_back(key)
-            await trio.lowlevel.checkpoint()
-            return _outcome(tool, call.status, call.result)
     id = call.id if call else attempt.new_id("", len(turn.calls))
     attempt.emit(e.CallOpened, id, tool.name, args, key, kind, frame.turn.slice)
     call = turn.calls[id]
@@ -97,12 +100,19 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
     finally:
         if call.open and not attempt.sealed:
             end_call(attempt, call, cut_off_status(call), None)
-        # The retry of an idempotent call must have the same id, which is what makes it safe.
-        if call.status == "skipped" or (call.status == "interrupted" and tool.idempotent and kind == "tool"):
+        if call.status == "skipped" or (call.status == "interrupted" and retriable):
             frame.give_back(key)
         if call.status == "interrupted":
             attempt.unsure.add(signature)
+            attempt.told[id] = attempt.actor.state.seq
     return _outcome(tool, call.status, result)
+
+
+def _next_unknown(frame: Frame, id: str) -> e.CallEnded | None:
+    if not (unknowns := frame.attempt.turn.unknowns):
+        return None
+    met = max(frame.since, frame.attempt.told.get(id, 0))
+    return next((event for event in unknowns.get(id, ()) if event.seq > met), None)
 
 
 def _outcome(tool: Tool, status: str, result: Json) -> Any:
@@ -149,7 +159,10 @@ async def _run(
     frame: Frame, tool: Tool, call: CallRecord, function: Callable[[], Any]
 ) -> tuple[e.CallEnding, object]:
     attempt = frame.attempt
-    inner = Frame(frame.turn, attempt, f"{call.id}\n", call.id if call.kind == "tool" else frame.call_id)
+    since = max(frame.since, attempt.told.get(call.id, 0))
+    inner = Frame(
+        frame.turn, attempt, f"{call.id}\n", call.id if call.kind == "tool" else frame.call_id, since
+    )
     timer = None if tool.timeout is None else trio.move_on_after(tool.timeout)
     try:
         with inner, tracing.span(f"execute_tool {tool.name}", {"gen_ai.tool.call.id": call.id}):

@@ -34,15 +34,19 @@ class Frame:
         "call_id",
         "closed",
         "prefix",
+        "since",
         "turn",
         "used",
     )
 
-    def __init__(self, turn: Turn, attempt: Attempt, prefix: str, call_id: str | None) -> None:
+    def __init__(
+        self, turn: Turn, attempt: Attempt, prefix: str, call_id: str | None, since: int = 0
+    ) -> None:
         self.turn = turn
         self.attempt = attempt
         self.prefix = prefix
         self.call_id = call_id  # The tool call that it is inside, if any.
+        self.since = since  # Events before this belong to an earlier try of a call that it is inside.
         self.closed = False
         self.used = False  # Whether anything that a replay would meet has happened in it.
         self._counts: dict[str, int] = {}
@@ -96,6 +100,11 @@ class Frame:
         if (base := key.partition("\t")[0]) in self._counts:
             self._spare = self._spare or {}
             self._spare.setdefault(base, []).append(key)
+
+    def tries(self, key: str, more: bool = False) -> int:
+        """How many times the step `key` has raised after using its frame."""
+        count = self._counts[f"{key}\n"] = self._counts.get(f"{key}\n", 0) + more
+        return count
 
     @contextmanager
     def stepping(self, key: str) -> Iterator[None]:

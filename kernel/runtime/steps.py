@@ -21,7 +21,9 @@ async def run_step(frame: Frame, key: str, fn: Callable[[], Any]) -> Json:
         if (step := attempt.turn.steps.get(full_key)) is not None:
             await trio.lowlevel.checkpoint()
             return await attempt.recall(step.step_id, step.value, step.size)
-        inner = Frame(frame.turn, attempt, f"{full_key}\n", frame.call_id)
+        # A retry is the same step, but the calls and asks of the try that raised are not its own.
+        prefix = f"{full_key}\t\t{tries}\n" if (tries := frame.tries(occurrence)) else f"{full_key}\n"
+        inner = Frame(frame.turn, attempt, prefix, frame.call_id, frame.since)
         try:
             with inner:
                 value = fn()
@@ -29,9 +31,8 @@ async def run_step(frame: Frame, key: str, fn: Callable[[], Any]) -> Json:
                     value = await value
             data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
         except BaseException:
-            # Its calls and asks are its own, and must not be replayed to the next use of the key.
-            if not inner.used:
-                frame.give_back(occurrence)
+            frame.tries(occurrence, more=inner.used)
+            frame.give_back(occurrence)
             raise
         if attempt.sealed:
             await attempt.refuse()

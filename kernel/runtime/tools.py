@@ -39,7 +39,11 @@ class Tool:
         self.is_async = inspect.iscoroutinefunction(code)
         self._kinds: dict[str, Any] = {}
         self._returns: Any = None
-        self.schema = self._read_signature(code) if schema is None else schema
+        self.schema = (
+            self._read_signature(inner if hasattr(inner, "__wrapped__") else code)
+            if schema is None
+            else schema
+        )
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"

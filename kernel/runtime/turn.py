@@ -198,7 +198,7 @@ class Turn:
             call = current_frame.get()
             assert call is not None
             inner = Turn(attempt, input, (), call.prefix.removesuffix("\n"))
-            inner._frame.call_id = call.call_id
+            inner._frame.call_id, inner._frame.since = call.call_id, call.since
             with inner._frame:
                 await agent(inner)
             attempt.speech.flush()

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import kernel
+from kernel.stores.memory import MemoryStore
 from tests.runtime.agents import raised, recording, run
 from tests.support import first
 
@@ -66,6 +67,101 @@ async def test_a_step_that_raises_keeps_its_calls_from_the_next():
 
     await outcome(agent)
     assert ledger == ["it", "it"]
+
+
+async def across_a_restart(work):
+    """What `work` returns in the first attempt and in the second."""
+    store, results = MemoryStore(), []
+
+    async def agent(turn):
+        results.append(await work(turn))
+        await turn.confirm("Done?")
+
+    async with kernel.open_kernel(agent, store=store) as k:
+        session = await k.session("s")
+        turn_id = await session.send("go")
+        ask = await first(session, kernel.AskOpened)
+    async with kernel.open_kernel(agent, store=store) as k:
+        session = await k.session("s")
+        await session.answer(ask.ask_id, True)
+        await session.wait(turn_id)
+    return results
+
+
+async def test_a_retried_step_replays_its_value():
+    effect, numbers = recording([]), iter(range(9))
+
+    async def work(turn):
+        async def flaky():
+            await turn.call(effect, {"what": "it"})
+            return 1 / next(numbers)
+
+        with suppress(ZeroDivisionError):
+            return await turn.step("work", flaky)
+        return await turn.step("work", flaky)
+
+    assert await across_a_restart(work) == [1, 1]
+
+
+@pytest.mark.parametrize("slow_runs", [1, 9])
+async def test_a_timeout_is_replayed_and_not_rerun(autojump_clock, slow_runs):
+    ledger = []
+
+    @kernel.tool(idempotent=True, timeout=1)
+    async def switch(on: bool):
+        ledger.append(on)
+        await trio.sleep(2 * (on and ledger.count(True) <= slow_runs))
+
+    async def work(turn):
+        return [await raised(turn.call(switch, {"on": on})) for on in (True, False, True, False)]
+
+    one, two = await across_a_restart(work)
+    assert one == two and one[0] == "OutcomeUnknown"
+    assert ledger == [True, False, True, False]
+
+
+async def test_the_retry_of_a_sub_agent_is_replayed():
+    tries = []
+
+    async def helper(turn):
+        tries.append(turn.input)
+        if len(tries) == 1:
+            raise kernel.OutcomeUnknown("no reply")
+        await turn.say("fine")
+
+    async def work(turn):
+        return [await raised(turn.delegate(helper, "x", name="helper")) for _ in range(2)]
+
+    assert await across_a_restart(work) == [["OutcomeUnknown", "fine"]] * 2
+    assert len(tries) == 2
+
+
+async def test_a_resumed_retry_does_not_meet_the_timeouts_of_the_try_before(autojump_clock):
+    store, runs = MemoryStore(), []
+
+    @kernel.tool(idempotent=True, timeout=1)
+    async def inner():
+        runs.append(None)
+        await trio.sleep(2 * (len(runs) == 1))
+
+    @kernel.tool(idempotent=True)
+    async def outer():
+        turn = kernel.current_call().turn
+        if runs:
+            await turn.confirm("Again?")
+        await turn.call(inner)
+
+    async def agent(turn):
+        await turn.say(str([await raised(turn.call(outer)) for _ in range(2)]))
+
+    async with kernel.open_kernel(agent, store=store) as k:
+        session = await k.session("s")
+        turn_id = await session.send("go")
+        ask = await first(session, kernel.AskOpened)
+    async with kernel.open_kernel(agent, store=store) as k:
+        session = await k.session("s")
+        await session.answer(ask.ask_id, True)
+        assert (await session.wait(turn_id)).text == "['OutcomeUnknown', None]"
 
 
 async def test_parallel_steps_need_keys_of_their_own():

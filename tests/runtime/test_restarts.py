@@ -247,28 +247,6 @@ async def test_a_message_that_only_an_earlier_attempt_read_is_not_lost(machine, 
         await session.send("in euros", if_busy="steer")
         await session.answer(ask.ask_id, True)
         await first(session, kernel.InboxRead, count=1)
-    texts = [turn.text for turn in await machine.reboot(agent, 2)]
-    assert texts == (["['in euros']"] if in_step else ["[]", "in euros"])
-
-
-async def test_a_timeout_that_the_agent_moved_on_from_is_replayed_and_not_rerun(machine, autojump_clock):
-    ledger = []
-
-    @kernel.tool(idempotent=True, timeout=1)
-    async def set_level(level: int):
-        ledger.append(level)
-        await trio.sleep(2 if level == 1 else 0)
-
-    async def agent(turn):
-        for level in (1, 1, 2):
-            await turn.say(f"{await raised(turn.call(set_level, {'level': level}))} ")
-        await turn.confirm("Done?")
-
-    async with machine.boot(agent) as session:
-        await session.send("go")
-        await first(session, kernel.AskOpened)
-    async with machine.boot(agent) as session:
-        await session.answer((await first(session, kernel.AskOpened)).ask_id, True)
-        ended = await first(session, kernel.TurnEnded)
-        assert (await session.wait(ended.turn_id)).text == "OutcomeUnknown OutcomeUnknown None "
-    assert ledger == [1, 1, 2]
+    turns = await machine.reboot(agent, 2)
+    assert [turn.text for turn in turns] == (["['in euros']"] if in_step else ["[]", "in euros"])
+    assert turns[0].steering == ["in euros"] * in_step

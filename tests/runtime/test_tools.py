@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
-from functools import partial
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import NamedTuple, NewType
 
@@ -65,7 +65,10 @@ SAME = object()
         (Found | Money, Money(5), SAME),
         (Money | list[Found] | list[Money], [Money(5)], SAME),
         (dict[str, tuple[Found, int]], {"a": (Found(Path("/x"), date(2020, 1, 2), 7), 1)}, SAME),
-        (Found, FoundTwice(Path("x"), None), {"where": "x", "when": None, "_rank": 0, "again": True}),
+        (Found, FoundTwice(Path("x"), None), SAME),
+        (Found | None, {"where": "x", "when": None, "gone": 1}, Found(Path("x"), None)),
+        (Found | dict, {"where": "x", "when": None}, SAME),
+        (Found, {"other": 1}, SAME),
         (list, [Path("x"), {2, 1}, Pair(1, 2), Decimal("0.10")], ["x", [1, 2], [1, 2], "0.10"]),
     ],
 )
@@ -103,6 +106,22 @@ async def test_what_a_partial_has_bound_is_out_of_reach():
     assert (tool.name, tool.description, list(tool.schema["properties"])) == ("query", "Ask.", ["text"])
     assert await call(tool, {"text": "hi"}) == "ann: hi"
     assert await call(tool, {"text": "hi", "user": "root"}) == "ToolFailed"
+
+
+async def test_a_decorator_that_is_a_class_keeps_the_types():
+    class Logged:
+        def __init__(self, function):
+            update_wrapper(self, function)
+
+        async def __call__(self, **args):
+            return await self.__wrapped__(**args)
+
+    @kernel.tool
+    @Logged
+    async def price(euros: int) -> Money:
+        return Money(euros)
+
+    assert (await call(price, {"euros": 2}), await call(price, {"euros": "2"})) == (Money(2), "ToolFailed")
 
 
 async def test_a_tool_that_exits_has_failed():
