@@ -75,7 +75,10 @@ class TurnState:
         record = self.record
         match event:
             case e.TextAdded():
-                record.text += event.text
+                # With no other reference to it, CPython grows a string in place and does not copy it.
+                text, record.text = record.text, ""
+                text += event.text
+                record.text = text
             case e.TurnStarted():
                 record.status, record.attempts = "running", event.attempt
                 record.text = record.reasoning = ""

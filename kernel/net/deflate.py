@@ -37,7 +37,8 @@ class _Deflate(PerMessageDeflate):
             return rsv, data
         if self._compressor is None:
             # zlib's default table would be most of an idle connection's memory, and gains little here.
-            self._compressor = zlib.compressobj(wbits=-self.server_max_window_bits, memLevel=4)
+            # Its default level is three times slower on long results, for 2 to 7% fewer bytes.
+            self._compressor = zlib.compressobj(4, wbits=-self.server_max_window_bits, memLevel=4)
         return super().frame_outbound(proto, opcode, rsv, data, fin)
 
     def accept(self, offer: str) -> bool | str | None:
