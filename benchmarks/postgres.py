@@ -1,6 +1,5 @@
 """turn-kernel and its peers on one throwaway PostgreSQL, and what a turn costs that database."""
 
-import argparse
 import os
 import statistics
 import time
@@ -153,10 +152,3 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
             (f"PostgreSQL: {what} a turn, 1 / {SESSIONS} / {SESSIONS} streaming sessions", text, "", "")
         )
     return table
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    for row in rows(parser.parse_args().rounds):
-        print(" | ".join(filter(None, row)))

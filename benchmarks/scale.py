@@ -2,6 +2,9 @@
 
 import argparse
 import gc
+import multiprocessing
+import os
+import signal
 import statistics
 import time
 from collections.abc import Awaitable, Callable
@@ -81,8 +84,14 @@ async def waiting(path: str, size: int) -> None:
         report(bytes_per_turn=grown / size, cpu_percent=100 * (time.process_time() - cpu) / 3)
 
 
+async def crash(path: str, size: int) -> None:
+    async with kernel.open_kernel(gated, store=path) as k:
+        await each(size, lambda number: park(k, str(number)))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 async def restart(path: str, size: int) -> None:
-    """From opening a store of `size` cut-off turns until every one's agent is running again."""
+    """From opening a store of `size` crashed turns until every one's agent is running again."""
     running, everyone = set(), trio.Event()
 
     async def counted(turn: kernel.Turn) -> None:
@@ -91,13 +100,15 @@ async def restart(path: str, size: int) -> None:
             everyone.set()
         await gated(turn)
 
-    async with kernel.open_kernel(gated, store=path) as k:
-        await each(size, lambda number: park(k, str(number)))
-        stop = await seconds(k.close)
+    victim = multiprocessing.get_context("spawn").Process(target=trio.run, args=(crash, path, size))
+    victim.start()
+    victim.join()
     start = time.perf_counter()
-    async with kernel.open_kernel(counted, store=path):
+    async with kernel.open_kernel(counted, store=path) as k:
         await everyone.wait()
-        report(boot_seconds=time.perf_counter() - start, stop_seconds=stop)
+        boot_seconds = time.perf_counter() - start
+        assert (await (await k.session(str(size - 1))).snapshot()).status == "waiting"
+        report(boot_seconds=boot_seconds, stop_seconds=await seconds(k.close))
 
 
 async def boot(path: str, size: int) -> None:

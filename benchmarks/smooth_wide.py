@@ -1,6 +1,7 @@
 """The smooth protocol's other actions, at a usual size and at ten times it. Prints milliseconds."""
 
 import itertools
+import statistics
 import uuid
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -133,13 +134,13 @@ STORES: list[tuple[Callable[[kernel.Kernel, int], Awaitable[None]], int, dict[st
 ]
 
 
-async def fastest(url: str, action: Action, size: int) -> float:
+async def median_seconds(url: str, action: Action, size: int) -> float:
     """Each try has a new connection, which remembers nothing."""
     times = []
     for _ in range(REPEATS):
         async with open_websocket_url(url) as socket:
             times.append(await seconds(partial(action, Client(socket), size)))
-    return min(times)
+    return statistics.median(times)
 
 
 async def main() -> None:
@@ -152,7 +153,7 @@ async def main() -> None:
             ):
                 await fill(k, size * times)
                 for name, action in actions.items():
-                    took = await fastest(f"{server.url}/ws?token={server.token}", action, size * times)
+                    took = await median_seconds(f"{server.url}/ws?token={server.token}", action, size * times)
                     figures[f"{name.format(f'{size:,}')}|{times}"] = 1e3 * took
     report(**figures)
 

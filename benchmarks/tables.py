@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import product
 
 from . import websocket
 from .harness import OURS, PEERS, Figures, interleave, measure
@@ -22,28 +23,29 @@ def show(heading: Row, rows: Iterable[Row]) -> list[Row]:
 
 def turns(rounds: int) -> Iterator[Row]:
     # Counts that keep each system busy for a second or two.
-    for sessions, our_turns, their_turns in ((1, 2000, 300), (100, 100, 4)):
+    for sessions, our_turns, their_turns in ((1, 1500, 300), (100, 50, 4)):
+        ours = partial(measure, OURS, "turns", sessions=sessions, turns=our_turns)
         peer = partial(measure, PEERS, sessions=sessions, turns=their_turns)
         found = interleave(
             rounds,
             {
-                "ours": partial(measure, OURS, "turns", sessions=sessions, turns=our_turns),
+                "Library": ours,
                 "DBOS": partial(peer, "peers.dbos_turns"),
+                "Assistant": partial(ours, assistant=1),
                 "LangGraph": partial(peer, "peers.langgraph_turns"),
             },
         )
-        ours = found.pop("ours")
-        for name, theirs in found.items():
-            rate, their_rate = ours["turns_per_second"], theirs["turns_per_second"]
-            title = f"Library: turns a second, {sessions} session{'s' * (sessions > 1)}"
-            yield title, f"{rate:,.0f}", f"{their_rate:,.0f} ({name})", f"{rate / their_rate:.1f}x"
-    for name, theirs in found.items():
-        size, their_size = ours["bytes_per_turn"], theirs["bytes_per_turn"]
+        for way, name in product(("Library", "Assistant"), ("DBOS", "LangGraph")):
+            rate, theirs = found[way]["turns_per_second"], found[name]["turns_per_second"]
+            title = f"{way}: turns a second, {sessions} session{'s' * (sessions > 1)}"
+            yield title, f"{rate:,.0f}", f"{theirs:,.0f} ({name})", f"{rate / theirs:.1f}x"
+    for way, name in product(("Library", "Assistant"), ("DBOS", "LangGraph")):
+        size, theirs = found[way]["bytes_per_turn"], found[name]["bytes_per_turn"]
         yield (
-            "Bytes on disk a turn",
+            f"{way}: bytes on disk a turn",
             f"{size:,.0f}",
-            f"{their_size:,.0f} ({name})",
-            f"{their_size / size:.1f}x",
+            f"{theirs:,.0f} ({name})",
+            f"{theirs / size:.1f}x",
         )
 
 
@@ -65,7 +67,7 @@ def scale(rounds: int) -> Iterator[Row]:
         "Boot with 100,000 idle sessions, ms", found["full_ms"], found["empty_ms"], "with none"
     )
     found = _scale(rounds, "restart", 10_000)
-    yield "Boot until 10,000 interrupted turns run again, s", f"{found['boot_seconds']:.1f}", "", ""
+    yield "Boot after a SIGKILL, until 10,000 turns run again, s", f"{found['boot_seconds']:.1f}", "", ""
     yield "Shutdown with those turns, s", f"{found['stop_seconds']:.1f}", "", ""
     found = _scale(rounds, "waiting", 10_000)
     yield "10,000 turns waiting on an approval, KB each", f"{found['bytes_per_turn'] / 1e3:.1f}", "", ""

@@ -1,6 +1,5 @@
 """Our two protocols and smooth-operator's in-memory server, under one load client."""
 
-import argparse
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
@@ -94,11 +93,12 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
     return [
         *_rows(turns, f"turns a second, {CONNECTIONS} connections", "turns_per_second", whole, 1),
         *_rows(turns, "µs of the server's CPU a turn", "server_us", whole, -1),
+        *_rows(turns, "µs of the load client's CPU a turn", "client_us", whole),
         *_rows(streams, f"keeps up with {load}", "behind_ms", _keeps_up),
         *_rows(streams, "cores that they take", "cores", "{:.2f}".format),
         *_rows(streams, "p99 token delay, ms", "p99_ms", whole),
         *_rows(streams, "µs of the server's CPU a token", "server_us", "{:.1f}".format, -1),
-        *_rows(streams, "the same, less the scripted model's timer", "net_us", "{:.1f}".format, -1),
+        *_rows(streams, "the same, less the scripted model's timer", "net_us", "{:.1f}".format),
     ]
 
 
@@ -110,13 +110,3 @@ def wide() -> Figures:
 def _keeps_up(behind_ms: float) -> str:
     """A server that falls behind is furthest behind at the last token."""
     return "yes" if behind_ms < 250 else f"no, {behind_ms / 1000:.1f} s behind"
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--wide", action="store_true", help="instead, time the other actions at two sizes")
-    args = parser.parse_args()
-    table = [(name, f"{took:,.1f} ms") for name, took in wide().items()] if args.wide else rows(args.rounds)
-    for row in table:
-        print(" | ".join(filter(None, row)))

@@ -11,13 +11,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import trio
 
 import kernel
-from kernel.models import Scripted
 from kernel.runtime.turn import Agent
 
 from .harness import ROOT, server
 from .scale import each, seconds
-from .turns import agent, converse, lookup
-from .workload import ARGUMENTS, REPLY, report, scratch_file
+from .turns import agent, assistant, converse, lookup
+from .workload import ARGUMENTS, report, scratch_file
 
 Open = Callable[[Agent], AbstractAsyncContextManager[kernel.Kernel]]
 
@@ -33,16 +32,16 @@ async def completed(session: kernel.Session, text: str = "go") -> kernel.TurnRec
 
 
 async def assistant_turn(open: Open, earlier: int) -> float:
-    async with open(kernel.Assistant(Scripted(lambda request: REPLY))) as k:
+    async with open(assistant()) as k:
         session = await k.session("s")
         await converse(session, earlier)
         return await seconds(lambda: converse(session, 50)) / 50
 
 
 async def assistant_cold(open: Open, earlier: int) -> float:
-    async with open(kernel.Assistant(Scripted(lambda request: REPLY))) as k:
+    async with open(assistant()) as k:
         await converse(await k.session("s"), earlier)
-    async with open(kernel.Assistant(Scripted(lambda request: REPLY))) as k:
+    async with open(assistant()) as k:
         session = await k.session("s")
         return await seconds(lambda: converse(session, 1))
 
@@ -112,7 +111,7 @@ async def queued_turns(open: Open, count: int) -> float:
         await each(count, lambda number: session.send(str(number)))
         await completed(session)
 
-    async with open(kernel.Assistant(Scripted(lambda request: REPLY))) as k:
+    async with open(assistant()) as k:
         session = await k.session()
         return await seconds(send_all)
 
@@ -155,7 +154,14 @@ async def catch_up(session: kernel.Session) -> None:
 
 
 async def fork(session: kernel.Session) -> None:
-    await session.fork((await session.snapshot(limit=1)).turns[0].id)
+    copy = await session.fork((await session.snapshot(limit=1)).turns[0].id)
+    assert (await copy.info()).seq == (await session.info()).seq
+
+
+async def export(session: kernel.Session) -> None:
+    pages: list[str] = []
+    await session.export(pages.append)
+    assert sum(page.count("\n") for page in pages) == 1 + (await session.info()).seq
 
 
 async def listing(open: Open, count: int) -> float:
@@ -182,7 +188,7 @@ FEATURES: dict[str, tuple[Callable[[Open, int], Awaitable[float]], int]] = {
     "20 turns watched by {} subscribers": (subscribers, 90),
     "Catch up on {} turns": (on_history(catch_up), 500),
     "Fork {} turns": (on_history(fork), 500),
-    "Export {} turns": (on_history(lambda session: session.export(len)), 500),
+    "Export {} turns": (on_history(export), 500),
     "Delete {} turns": (on_history(lambda session: session.delete()), 500),
     "List {} sessions": (listing, 2000),
 }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .core.errors import (
     AskDeclined,
     AskExpired,
+    BrokenInvariant,
     DirectoryNotAllowed,
     InvalidAnswer,
     InvalidCursor,
@@ -75,6 +76,7 @@ __all__ = [
     "AskSettled",
     "Assistant",
     "AttemptEnded",
+    "BrokenInvariant",
     "CallEnded",
     "CallOpened",
     "CallProgressed",

@@ -17,6 +17,7 @@ from langgraph.types import StreamWriter
 from ..workload import ARGUMENTS, MESSAGE, REPLY, RESULT, TOKENS, options, scratch_file, timed_turns
 
 os.environ["LANGSMITH_TRACING"] = "false"
+CONVERSATION_TURNS = 20  # It slows down as a conversation grows.
 
 
 def joined(messages: list[Any], updates: list[list[Any]]) -> list[Any]:
@@ -47,8 +48,8 @@ async def run(args: argparse.Namespace, checkpointer: Any, sqlite_path: str | No
     graph = builder.compile(checkpointer=checkpointer)
 
     async def converse(session: int, turns: int) -> None:
-        thread = {"configurable": {"thread_id": str(session)}}
-        for _ in range(turns):
+        for number in range(turns):
+            thread = {"configurable": {"thread_id": f"{session} {number // CONVERSATION_TURNS}"}}
             message = {"messages": [{"role": "user", "content": MESSAGE}]}
             tokens = graph.astream(message, thread, stream_mode="custom", durability="sync")
             assert "".join([token async for token in tokens]) == REPLY

@@ -1,1 +1,1 @@
-"""Ready-made agents and tools, written on the public `Turn` alone."""
+"""Ready-made agents and tools. They act on a session through its `Turn` alone."""

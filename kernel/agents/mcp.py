@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -18,6 +17,7 @@ from ..runtime.directories import StrPath
 from ..runtime.tools import Tool
 from ..runtime.turn import Turn
 from .stdio import START_SECONDS
+from .transcript import legal_name
 
 if TYPE_CHECKING:
     from .mcp_client import Connection
@@ -27,8 +27,6 @@ Choice = bool | Callable[[str], bool]
 
 CALL_SECONDS = 600.0
 # What model providers take as a tool's name.
-NAME_CHARACTERS = 64
-_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 class McpServer:
@@ -80,10 +78,10 @@ class McpServer:
         listed = await self._use(turn, lambda connection: connection.list_tools(self._start_timeout))
         tools: dict[str, Tool] = {}
         # Names that need no change go first, so that they keep them.
-        for listing in sorted(listed, key=lambda listing: bool(_NOT_IN_A_NAME.search(listing.name))):
-            name = _NOT_IN_A_NAME.sub("_", self._prefix + listing.name)
-            if name in tools or not 0 < len(name) <= NAME_CHARACTERS:
-                name = f"{name[: NAME_CHARACTERS - 9]}_{digest(listing.name)[:8]}"
+        for listing in sorted(listed, key=lambda listing: legal_name(listing.name) != listing.name):
+            name = legal_name(self._prefix + listing.name)
+            if name in tools or not name:
+                name = legal_name(f"{name}_{digest(listing.name)[:8]}")
             tools[name] = Tool(
                 partial(self._call, listing.name),
                 name=name,

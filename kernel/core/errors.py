@@ -172,4 +172,9 @@ def describe(error: BaseException) -> str:
         except Exception:
             message = ""
         lines.append(type(leaf).__name__ + (f": {message}" if message else ""))
-    return "; ".join(lines)[:4000].encode(errors="backslashreplace").decode()
+    return storable("; ".join(lines))
+
+
+def storable(message: str) -> str:
+    """An error may quote bad input, which need be neither short nor valid Unicode."""
+    return message[:4000].encode(errors="backslashreplace").decode()

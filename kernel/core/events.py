@@ -1,7 +1,7 @@
 """The events of a session's log.
 
 The store keeps each event's fields by position under its class's `tag`, so a field may only be added
-last, with a default. On the wire, fields go by name under the class's `type`.
+last, with a default. On the wire, fields go by name, and `type` is the class's name in snake case.
 """
 
 from typing import ClassVar, Literal

@@ -1,4 +1,4 @@
-"""Every limit, in one value."""
+"""Every adjustable limit, in one value."""
 
 from attrs import fields, frozen
 

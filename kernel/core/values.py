@@ -121,6 +121,11 @@ def copy(value: object, what: str, limit: int) -> Json:
     return orjson.loads(encode(value, what, limit))
 
 
+def clone(value: Json) -> Json:
+    """A copy of what is already JSON, for code that may change it."""
+    return orjson.loads(orjson.dumps(value))
+
+
 def preview(value: Json, data: bytes) -> str:
     text = value if isinstance(value, str) else data[: 4 * PREVIEW_CHARACTERS].decode(errors="ignore")
     return text[:PREVIEW_CHARACTERS] + "…"

@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import inspect
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
@@ -12,11 +11,15 @@ from attrs import frozen
 from ..core.errors import NotAuthorized, UnknownSession
 from ..core.records import SessionInfo
 from ..core.values import Json, check_name
+from ..runtime.environment import random_id
 from ..runtime.kernel import LocalKernel
 from ..runtime.session import LocalSession
 
 T = TypeVar("T")
 Action = Literal["create", "list", "read", "send", "answer", "cancel", "set_directory", "fork", "delete"]
+K = TypeVar("K")
+V = TypeVar("V")
+
 REMEMBERED_SESSIONS = 1024
 
 
@@ -55,8 +58,15 @@ async def identify(offered: str | None, token: str | None, authorize: Authorize 
     return principal
 
 
+def remember(memory: dict[K, V], key: K, value: V) -> None:
+    """Note something about a session, forgetting the oldest note if there are too many."""
+    if len(memory) >= REMEMBERED_SESSIONS:
+        del memory[next(iter(memory))]
+    memory[key] = value
+
+
 def name_or_new(name: str | None) -> str:
-    return secrets.token_hex(10) if name is None else check_name(name, "the session's name")
+    return random_id() if name is None else check_name(name, "the session's name")
 
 
 class Access:
@@ -121,7 +131,5 @@ class Access:
 
     async def _load(self, name: str, create: bool, metadata: Json) -> LocalSession:
         session = await self._kernel.session(name, create=create, metadata=metadata, principal=self.principal)
-        if len(self._known) >= REMEMBERED_SESSIONS:
-            del self._known[next(iter(self._known))]
-        self._known[name] = session
+        remember(self._known, name, session)
         return session

@@ -2,7 +2,6 @@
 
 import inspect
 import random
-import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -16,6 +15,7 @@ from ..core.errors import InvalidInput, UnknownSession
 from ..core.records import Image, SessionInfo, Snapshot
 from ..core.values import Json, check_count, check_name
 from ..runtime.api import Kernel, Session
+from ..runtime.environment import random_id
 from ..runtime.nurseries import plain_errors
 from .subscription import RemoteSubscription
 from .supervisor import Address, Dial, State, Supervisor
@@ -141,7 +141,7 @@ async def connect(
     on_state: Callable[[State], object] | None = None,
     dial: Dial | None = None,
     jitter: Callable[[], float] = random.random,
-    new_id: Callable[[], str] = lambda: secrets.token_hex(10),
+    new_id: Callable[[], str] = random_id,
 ) -> AsyncIterator[RemoteKernel]:
     """Use the kernel that is served at `url`. A call waits `patience` seconds for a server that is away.
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import orjson
 import trio
 
-from ..core.errors import InvalidInput, KernelError, LimitExceeded
+from ..core.errors import InvalidInput, KernelError, LimitExceeded, storable
 from ..core.values import Json
 from .connection import Connection, public
 from .errors import InternalError
@@ -27,8 +27,7 @@ Deliver = Callable[[bytes], Awaitable[None]]
 def error_json(error: Exception, number: int | None = None) -> Json:
     told = public(error)
     data = told.to_json()
-    # An error may quote bad input, which has no limit of its own.
-    message = data.pop("message")[:4000].encode(errors="backslashreplace").decode()
+    message = storable(data.pop("message"))
     return {"code": number or _NUMBERS.get(type(told), KERNEL_ERROR), "message": message, "data": data}
 
 

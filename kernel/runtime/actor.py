@@ -16,7 +16,7 @@ from ..stores.base import Append, Head
 from .archive import head_at
 from .attempt import Attempt
 from .host import Host, log
-from .turn import run_agent
+from .running import run_agent
 
 
 class Superseded(Exception):

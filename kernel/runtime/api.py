@@ -105,7 +105,7 @@ class Session(ABC):
 
     @abstractmethod
     async def execute(self, command: Command) -> Json:
-        """Carry out a command, and return once its effect is durable."""
+        """Internal. Carry out a command, and return once its effect is durable."""
 
     @abstractmethod
     def subscribe(self, *, after: int | None = None, turn: str | None = None) -> Subscription:
@@ -132,7 +132,7 @@ class Session(ABC):
 
     @abstractmethod
     async def export_page(self, position: Sequence[int] | None) -> tuple[str, Sequence[int] | None]:
-        """Some lines of an export, and the position of the next page if there is one."""
+        """Internal. Some lines of an export, and the position of the next page if there is one."""
 
     @abstractmethod
     async def delete(self) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
 import trio
 
 from ..core import events as e
@@ -73,7 +72,7 @@ def rules(cls: Any, check: AnswerCheck | None) -> AnswerCheck:
     """The agent's rules for an answer. They run for whoever answers, so a fault in them must stay inside."""
 
     def problems(value: Json) -> Mapping[str, str]:
-        value = orjson.loads(orjson.dumps(value))
+        value = values.clone(value)
         try:
             found = (cls and build_problems(value, cls)) or (check and check(value)) or {}
             return {str(field): str(problem) for field, problem in found.items()}

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Concatenate, NoReturn, ParamSpec
 
-import orjson
 import trio
 from attrs import Factory, define
 
@@ -15,7 +14,7 @@ from ..core.answers import AnswerCheck
 from ..core.errors import KernelClosed, KeyConflict, LimitExceeded, TurnClosed, leaves
 from ..core.fold import TurnState
 from ..core.records import CallRecord
-from ..core.values import Json, digest
+from ..core.values import Json, clone, digest
 from .speech import Speech
 
 if TYPE_CHECKING:
@@ -178,7 +177,7 @@ class Attempt:
     async def recall(self, id: str, inline: Json, size: int | None) -> Json:
         """A copy of one of this turn's recorded values. With a `size`, it lies apart from the log."""
         if size is None:
-            return orjson.loads(orjson.dumps(inline))
+            return clone(inline)
         await self.saved()
         return (await self.host.archive.values(self.actor.head.name, [id]))[id]
 

@@ -7,10 +7,14 @@ from collections.abc import Callable
 from attrs import frozen
 
 
+def random_id() -> str:
+    return secrets.token_hex(10)
+
+
 @frozen
 class Environment:
     now: Callable[[], float] = lambda: time.time()
-    new_id: Callable[[], str] = lambda: secrets.token_hex(10)
+    new_id: Callable[[], str] = random_id
 
     def stamp(self) -> float:
         """The time as the log keeps it."""

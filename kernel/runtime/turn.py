@@ -1,30 +1,27 @@
-"""The `Turn` that an agent is given, and the task that runs the agent."""
+"""The `Turn` that an agent is given."""
 
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
-import orjson
 import trio
 
 from ..core import events as e
 from ..core import schema as schemas
 from ..core import values
 from ..core.answers import AnswerCheck
-from ..core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded, describe, leaves
+from ..core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded
 from ..core.records import CallRecord, Image, TurnRecord
 from ..core.values import Json
-from . import asks, calls, processes, steps, tracing
+from . import asks, calls, processes, steps
 from .attempt import BACKLOG_CHARACTERS, Attempt
 from .children import Command, Variables
 from .frames import Frame, current_frame
-from .host import log
 from .services import Service, Start
 from .speech import Channel
 from .tools import Tool
@@ -72,7 +69,7 @@ class Turn:
     @property
     def metadata(self) -> Json:
         """What was sent along with the message."""
-        return orjson.loads(orjson.dumps(self._attempt.turn.record.metadata))
+        return values.clone(self._attempt.turn.record.metadata)
 
     @property
     def session_name(self) -> str:
@@ -99,7 +96,7 @@ class Turn:
         saved = (
             attempt.actor.state.cursor if self.slice is None else attempt.turn.slice_cursors.get(self.slice)
         )
-        return orjson.loads(orjson.dumps(saved))
+        return values.clone(saved)
 
     @property
     def calls(self) -> list[CallRecord]:
@@ -306,7 +303,7 @@ class Turn:
             raise AskDeclined("the person declined to answer")
         if state.outcome != "answered":
             raise AskExpired("nobody answered in time")
-        value = orjson.loads(orjson.dumps(state.value))
+        value = values.clone(state.value)
         return value if plain else schemas.build(value, cls)
 
     def _about(self, prompt: str, details: Json) -> Json:
@@ -382,41 +379,3 @@ def check_agent(agent: Agent, name: str) -> Agent:
         ):
             return agent
     raise InvalidInput(f"{name} is not an agent: expected an async function of one turn")
-
-
-@trio.lowlevel.enable_ki_protection
-async def run_agent(attempt: Attempt) -> None:
-    """The turn's task. If the attempt was sealed first, its ending is already in the log."""
-    host, record, name = attempt.host, attempt.turn.record, attempt.actor.head.name
-    failure = None
-    try:
-        with attempt.cancel_scope:
-            await attempt.saved()  # An attempt is counted on disk before it runs.
-            host.pacer.turned_at = host.environment.now()
-            images = await host.archive.images(name, record.id) if record.image_count else ()
-            with tracing.span(
-                "turn", {"gen_ai.conversation.id": name, "turn.id": record.id, "turn.attempt": attempt.number}
-            ):
-                turn = Turn(attempt, record.input, images, None)
-                try:
-                    await _as_user_code(host.agent, turn)
-                finally:
-                    turn._frame.close()
-    except BaseException as error:
-        if any(isinstance(leaf, KeyboardInterrupt) for leaf in leaves(error)):
-            host.interrupt(KeyboardInterrupt())
-            return
-        if attempt.cut_off_by_stop(error):
-            return
-        failure = describe(error)
-        level = logging.DEBUG if attempt.sealed else logging.ERROR
-        log.log(level, "turn %s of session %r raised", record.id, name, exc_info=True)
-    if not attempt.sealed:
-        attempt.actor.end_turn(attempt.turn, "completed" if failure is None else "failed", failure)
-
-
-@trio.lowlevel.disable_ki_protection
-async def _as_user_code(agent: Agent, turn: Turn) -> None:
-    if not inspect.isawaitable(running := agent(turn)):
-        raise InvalidInput(f"the agent must be an async function, but it returned {type(running).__name__}")
-    await running

@@ -2,7 +2,6 @@
 
 import re
 import uuid
-from typing import TypeVar
 
 from attrs import define
 
@@ -10,7 +9,7 @@ from ..core import values
 from ..core.errors import NotAuthorized, UnknownSession
 from ..core.records import SessionInfo
 from ..core.values import Json
-from ..net.access import REMEMBERED_SESSIONS, Action
+from ..net.access import Action, remember
 from ..net.connection import Connection
 from ..runtime.session import LocalSession
 from .kinds import trimmed
@@ -21,8 +20,6 @@ KEPT_FIELDS = ("agentId", "userName", "userEmail", "browserFingerprint", "metada
 # How far back a resume looks for a message in this protocol.
 EARLIER_TURNS = 16
 
-K = TypeVar("K")
-V = TypeVar("V")
 # A session's metadata is fixed, so capabilities are stored with each message. Until the next message, those
 # declared on a resume wait here: by the session's uid and the principal, with the session's count of turns.
 Declarations = dict[tuple[str, str | None], tuple[int, list[str]]]
@@ -73,7 +70,7 @@ class Conversations:
         except UnknownSession:
             session = await self._access.open(str(uuid.uuid4()), metadata=kept)
             conversation, resumed = Conversation(session, agent_id, _capabilities(kept) or []), False
-            _remember(self._known, session.name, conversation)
+            remember(self._known, session.name, conversation)
         conversation.agent_id = agent_id
         return conversation, resumed
 
@@ -97,7 +94,7 @@ class Conversations:
         if (declared := _capabilities(kept)) is not None:
             session, conversation.supports = conversation.session, declared
             turns = (await session.info()).turns
-            _remember(self._declarations, (session.uid, session.principal), (turns, declared))
+            remember(self._declarations, (session.uid, session.principal), (turns, declared))
         return conversation
 
     async def _load(self, name: str) -> Conversation:
@@ -107,7 +104,7 @@ class Conversations:
         info = await session.info()
         agent_id = trimmed(field_of(info.metadata, "agentId"))
         conversation = Conversation(session, agent_id, await self._inherited(session, info))
-        _remember(self._known, name, conversation)
+        remember(self._known, name, conversation)
         return conversation
 
     async def _inherited(self, session: LocalSession, info: SessionInfo) -> list[str]:
@@ -119,12 +116,6 @@ class Conversations:
                 if (declared := _capabilities(turn.metadata)) is not None:
                     return declared
         return _capabilities(info.metadata) or []
-
-
-def _remember(memory: dict[K, V], key: K, value: V) -> None:
-    if len(memory) >= REMEMBERED_SESSIONS:
-        del memory[next(iter(memory))]
-    memory[key] = value
 
 
 def _capabilities(metadata: Json) -> list[str] | None:

@@ -4,7 +4,7 @@ import time
 
 import orjson
 
-from ..core.errors import InvalidInput, LimitExceeded, SessionBusy, UnknownSession
+from ..core.errors import InvalidInput, LimitExceeded, SessionBusy, UnknownSession, storable
 from ..core.records import Usage
 from ..core.values import Json
 from ..net.connection import public
@@ -57,8 +57,7 @@ def error(request_id: str | None, cause: Exception) -> bytes:
     else:
         cause = public(cause)
         code = _CODES.get(type(cause)) or cause.code.upper()
-    # An error may quote bad input, which has no limit of its own.
-    told = {"code": code, "message": str(cause)[:4000].encode(errors="backslashreplace").decode()}
+    told = {"code": code, "message": storable(str(cause))}
     data = {"error": told} if request_id is None else {"requestId": request_id, "error": told}
     return _frame("error", request_id, data, error=told)
 

@@ -8,7 +8,7 @@ import trio
 import kernel
 from kernel.stores.postgres import PostgresStore
 from kernel.stores.shared import LEASE_SECONDS
-from kernel.stores.shared_memory import MemoryCluster
+from tests.shared_memory import MemoryCluster
 
 from .proxy import Proxy
 

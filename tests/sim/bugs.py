@@ -7,7 +7,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from kernel.core import answers, endings
-from kernel.runtime import asks, calls, requests, turn
+from kernel.runtime import asks, calls, requests, running
 from kernel.runtime.actor import Actor
 from kernel.runtime.archive import Archive
 from kernel.runtime.attempt import Attempt
@@ -73,7 +73,7 @@ BUGS = {
     ),
     "a turn that failed is recorded as completed": bug(
         "P2",
-        turn.run_agent,
+        running.run_agent,
         "failure = describe(error)",
         "pass",
     ),
@@ -82,7 +82,7 @@ BUGS = {
         Actor._seal,
         "self.attempt.seal()",
         "self.attempt.cancel_scope.cancel()",
-        turn.run_agent,
+        running.run_agent,
         "if not attempt.sealed:",
         "if attempt.actor.attempt is attempt:",
     ),
@@ -91,17 +91,17 @@ BUGS = {
         Actor.end_turn,
         "self.advance(then)",
         "status == 'cancelled' or self.advance(then)",
-        turn.run_agent,
+        running.run_agent,
         "if not attempt.sealed:",
         "if attempt.sealed:\n    attempt.actor.gone or attempt.actor.advance()\nelse:",
     ),
     "teardown clears asks by session": bug(
         "P4",
-        turn.run_agent,
+        running.run_agent,
         "if not attempt.sealed:",
         "if attempt.sealed and name in host.actors and (other := host.actors[name].attempt):\n"
         "    for id in list(other.turn.open_asks):\n"
-        "        other.emit(e.AskSettled, id, 'released')\n"
+        "        other.emit(__import__('kernel').AskSettled, id, 'released')\n"
         "        other.waiters[id].woken.set()\n"
         "if not attempt.sealed:",
     ),

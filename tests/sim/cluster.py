@@ -6,7 +6,7 @@ from itertools import count
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
-from kernel.stores.shared_memory import MemoryCluster, MemoryNode
+from tests.shared_memory import MemoryCluster, MemoryNode
 from tests.sim.machine import OneKernel, paces
 from tests.sim.world import World
 

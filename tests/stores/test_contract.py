@@ -11,8 +11,8 @@ from kernel.runtime.archive import END
 from kernel.stores import open_store
 from kernel.stores.base import Append, Head
 from kernel.stores.memory import MemoryStore
-from kernel.stores.shared_memory import MemoryCluster
 from tests.postgres import empty_store
+from tests.shared_memory import MemoryCluster
 
 ALL = sys.maxsize
 AWKWARD = "a'b\"c\\d $1 %s ?;-- é🙂"

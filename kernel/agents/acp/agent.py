@@ -61,7 +61,7 @@ class AcpAgent:
                 await connection.closed.wait()
 
     async def _run(self, turn: Turn, connection: Connection, directory: Path) -> None:
-        # A fork has a copy of the cursor, and an agent ties its conversation to a directory.
+        # An agent ties its conversation to a directory.
         place = {"session": turn.session_id, "directory": str(directory)}
         cursor = part(turn.cursor)
         if not place.items() <= cursor.items():

@@ -6,10 +6,10 @@ from itertools import count
 import trio
 from attrs import define
 
-from ..core.errors import KernelClosed
-from .base import Append, Head, Store, Stored
-from .memory import MemoryStore
-from .shared import LEASE_SECONDS, News, Position, SharedStore
+from kernel.core.errors import KernelClosed
+from kernel.stores.base import Append, Head, Store, Stored
+from kernel.stores.memory import MemoryStore
+from kernel.stores.shared import LEASE_SECONDS, News, Position, SharedStore
 
 
 @define
