@@ -57,7 +57,7 @@ def revive(value: Json, kind: Any, exact: bool = False) -> Any:
     return value
 
 
-def _with_fields(cls: type, names: abc.Set[str]) -> Any:
+def _with_fields(cls: Any, names: abc.Set[str]) -> Any:
     """The class, or a subclass, that has just these fields."""
     if _fields(cls).keys() == names:
         return cls

@@ -121,8 +121,11 @@ class Archive:
             state.current = next((turn for turn in state.turns.values() if turn.record.attempts), None)
         else:
             state = await self.state(head)
-        earliest = turns[0].accepted.seq if turns else await self._position(head.name, before)
-        more = len(turns) == limit and bool(await self.store.read_turns(head.name, earliest, earliest - 1, 1))
+        if before is None:
+            more = state.accepted > len(turns)
+        else:
+            first = turns[0].accepted.seq if turns else await self._position(head.name, before)
+            more = len(turns) == limit and bool(await self.store.read_turns(head.name, first, first - 1, 1))
         asks = list(state.current.open_asks.values()) if state.current else []
         records = [turn.record for turn in turns]
         return Snapshot(head.seq, state.status, records, asks, state.directory or default_directory, more)

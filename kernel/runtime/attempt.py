@@ -64,8 +64,8 @@ class Attempt:
         self.waiters: dict[str, Waiter] = {}
         self.speech = Speech(self.host.pacer, self._append)
         self.said = self.said_when_saved = 0
-        # The name and arguments of each call whose outcome is unknown.
-        self.unsure = {digest(c.name, c.args) for c in turn.record.calls if c.status == "interrupted"}
+        # The name and arguments of each call whose outcome is unknown. Empty, a set is thrice the size.
+        self.unsure = {digest(c.name, c.args): True for c in turn.record.calls if c.status == "interrupted"}
         self.told: dict[
             str, int
         ] = {}  # For each call, the seq of the last of `turn.unknowns` that it has met.

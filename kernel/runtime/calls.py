@@ -103,7 +103,7 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
         if call.status == "skipped" or (call.status == "interrupted" and retriable):
             frame.give_back(key)
         if call.status == "interrupted":
-            attempt.unsure.add(signature)
+            attempt.unsure[signature] = True
             attempt.told[id] = attempt.actor.state.seq
     return _outcome(tool, call.status, result)
 

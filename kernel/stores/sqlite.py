@@ -225,8 +225,13 @@ class SqliteStore:
     async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
         id = self._id(name)
         base = id << 32
-        turns = "SELECT turn FROM log INDEXED BY log_openings WHERE opens AND at > ?2 AND at < ?3"
-        query = f"SELECT {_ROW} {_OF_TURN} IN ({turns} ORDER BY at DESC LIMIT ?4) AND at <= ?5"
+        openings = "SELECT at, turn FROM log INDEXED BY log_openings WHERE opens AND at > ?2 AND at < ?3"
+        # The newest turns lie together, whereas in the index of turns each has a page to itself.
+        rows = _OF_TURN if before <= until else "FROM log WHERE at >= (SELECT min(at) FROM turns) AND +turn"
+        query = (
+            f"WITH turns AS ({openings} ORDER BY at DESC LIMIT ?4)"
+            f" SELECT {_ROW} {rows} IN (SELECT turn FROM turns) AND at <= ?5"
+        )
         return sorted(self._all(query, id, base, base + before, limit, base + until))
 
     async def find(self, name: str, message_id: str) -> Stored | None:
