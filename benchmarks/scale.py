@@ -8,6 +8,7 @@ import signal
 import statistics
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 
@@ -44,14 +45,16 @@ async def history(path: str, size: int) -> None:
     for round in range(30):
         async with kernel.open_kernel(agent, store=f"{path}-{round}") as k:
             await converse(await k.session("s"), 10)
+    # The same two files each time, so that neither is warmer than the other.
+    for name, store in [("short", f"{path}-0"), ("long", f"{path}-long")] * 100:
+        async with kernel.open_kernel(agent, store=store) as k:
+            cold = await seconds(partial((await k.session("s")).snapshot, limit=10))
+            samples.setdefault(f"{name}_snapshot_ms", []).append(cold)
+    for round in range(30):
         for name, store in (("short", f"{path}-{round}"), ("long", f"{path}-long")):
             async with kernel.open_kernel(agent, store=store) as k:
-                session = await k.session("s")
-                cold = await seconds(lambda: session.snapshot(limit=10))  # noqa: B023
-                samples.setdefault(f"{name}_snapshot_ms", []).append(cold)
-                for _ in range(5):
-                    turn = await seconds(lambda: converse(session, 1))  # noqa: B023
-                    samples.setdefault(f"{name}_turn_ms", []).append(turn)
+                turn = partial(converse, await k.session("s"), 1)
+                samples.setdefault(f"{name}_turn_ms", []).extend([await seconds(turn) for _ in range(5)])
     report(**{name: 1e3 * statistics.median(values) for name, values in samples.items()})
 
 
