@@ -36,10 +36,6 @@ _FIND = (
     f"SELECT {_ROW} FROM log INDEXED BY log_aliases WHERE alias = ?2 AND at >> 32 = ?1"
     f" UNION ALL SELECT * FROM (SELECT {_ROW} {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
 )
-_MOVE = (
-    "UPDATE OR FAIL sessions SET epoch = column2, seq = column3, open_from = column4, summary = column5,"
-    " alive_at = column6 FROM (VALUES {}) WHERE id = column1"
-)
 
 
 class SqliteStore:
@@ -86,8 +82,7 @@ class SqliteStore:
     def _append(self, appends: Sequence[Append]) -> set[str]:
         refused: set[str] = set()
         written: list[tuple[int, Head]] = []
-        moved: list[object] = []
-        active: list[object] = []
+        moves: dict[tuple[bool, bool], list[object]] = {}
         rows: list[object] = []
         values: list[object] = []
         with self._writer:
@@ -102,21 +97,17 @@ class SqliteStore:
                     insert = f"INSERT INTO sessions ({_HEAD}, alive_at) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
                     id = self._writer.execute(insert, head[:11]).lastrowid or 0
                 else:
-                    moved += (id, head.epoch, head.seq, head.open_from, head.summary, head.alive_at)
+                    old = self._recent.get(head.name)
+                    busy = old is None or old[1].open_from != head.open_from
+                    active = old is None or old[1].active_at != head.active_at
+                    moves.setdefault((busy, active), []).extend((id, *head[5:11]))
                 written.append((id, head))
                 for seq, turn, opens, alias, data in append.rows:
                     rows += ((id << 32) + seq, turn, opens, alias, data)
-                    if opens and fence is not None:
-                        active += (id, head.active_at)
                 for value_id, data in append.values.items():
                     values += (id, value_id, data)
-            self._many(_MOVE, 6, moved)
-            # Apart from the rest, because naming this column rewrites two indexes.
-            self._many(
-                "UPDATE OR FAIL sessions SET active_at = column2 FROM (VALUES {}) WHERE id = column1",
-                2,
-                active,
-            )
+            for changed, cells in moves.items():
+                self._many(_move(*changed, len(cells) == 7), 7, cells)
             self._many("INSERT OR FAIL INTO log VALUES {}", 5, rows)
             self._many("INSERT OR REPLACE INTO long_values VALUES {}", 3, values)
             if time.monotonic() > self._next_beat:
@@ -276,6 +267,22 @@ class SqliteStore:
 
     def _unreadable(self, error: sqlite3.Error) -> StoreError:
         return StoreError(f"cannot read the store {self._path}: {_cause(error)}")
+
+
+@cache
+def _move(busy: bool, active: bool, alone: bool) -> str:
+    """Naming a column rewrites its indexes, and joining makes a temporary table, so neither is done idly."""
+    columns = {
+        2: "epoch",
+        3: "seq",
+        4: busy and "open_from",
+        5: active and "active_at",
+        6: "summary",
+        7: "alive_at",
+    }
+    mark, join = ("?", "") if alone else ("column", "FROM (VALUES {})")
+    changes = ", ".join(f"{name} = {mark}{number}" for number, name in columns.items() if name)
+    return f"UPDATE OR FAIL sessions SET {changes} {join} WHERE id = {mark}1"
 
 
 @cache

@@ -113,7 +113,8 @@ def claim(path: Path, *, create: bool) -> FileIO:
                 file.chmod(0o600)
         schema = _SCHEMA if is_blank(path) else ""
         with closing(connect(path, write=True)) as db:
-            db.executescript("PRAGMA journal_mode = WAL;" + schema)
+            # A commit writes whole pages, and most change a few hundred bytes of each.
+            db.executescript("PRAGMA page_size = 2048; PRAGMA journal_mode = WAL;" + schema)
     except BaseException:
         lock.close()
         raise
