@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import trio
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -10,9 +12,11 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # A cancel that is still in force is raised again at the next checkpoint, so an error may outrank it.
+        errors = (group.split(trio.Cancelled)[1] or group).exceptions
+        if len(errors) > 1:
             raise
-        error = group.exceptions[0]
+        error = errors[0]
     else:
         return
     context = error.__context__

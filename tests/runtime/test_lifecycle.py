@@ -8,6 +8,7 @@ import trio
 import trio.testing
 
 import kernel
+from kernel.runtime.nurseries import plain_errors
 from kernel.stores.memory import MemoryStore
 from tests.runtime.agents import echo, raised, recording, run
 from tests.support import first, until
@@ -194,3 +195,14 @@ async def test_a_bad_option_is_refused(options):
     with pytest.raises(kernel.InvalidInput):
         async with kernel.open_kernel(**{"agent": echo, "store": ":memory:"} | options):
             pass
+
+
+async def test_an_error_that_meets_a_cancel_still_comes_out_plain():
+    async def fail():
+        scope.cancel()
+        raise ValueError
+
+    with pytest.raises(ValueError), trio.CancelScope() as scope, plain_errors():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(fail)
+            await trio.sleep_forever()
