@@ -127,7 +127,8 @@ class World:
             try:
                 await clients.fork(self.ledger, session, story, name)
             except kernel.StoreError:
-                if not (node.disk.failed and node.kernel.healthy):
+                # Not `healthy`, which is also false while a node is cut off.
+                if not node.disk.failed or node.kernel._host.stopping:
                     raise
                 node.disk.failed = False  # A copy is written apart from the journal, and fails alone.
 
