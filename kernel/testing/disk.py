@@ -29,7 +29,8 @@ class Disk:
         self._commits = 0
         self._stall: trio.Event | None = None
         self.dead = False
-        self.failed = False
+        self.failed = False  # For the journal, which stops the kernel. A fork fails alone.
+        self.failures = 0
 
     def plan(self, fault: Fault, moment: Moment, *, skip: int = 0) -> None:
         """Let `skip` commits pass, and strike just before or after the next one becomes durable."""
@@ -96,7 +97,8 @@ class Disk:
         if fault == "crash":
             self._crash()
         elif fault == "fail":
-            self.failed = True
+            self.failed |= trio.lowlevel.current_task().name == "journal"
+            self.failures += 1
             raise StoreError("the simulated disk is full")
         elif fault == "stall" and not self.dead:
             if self._stall is None:

@@ -127,10 +127,8 @@ class World:
             try:
                 await clients.fork(self.ledger, session, story, name)
             except kernel.StoreError:
-                # Not `healthy`, which is also false while a node is cut off.
-                if not node.disk.failed or node.kernel._host.stopping:
+                if not any(each.disk.failures for each in (node, *self.nodes)):
                     raise
-                node.disk.failed = False  # A copy is written apart from the journal, and fails alone.
 
         self.request(story.session, fork)
 
