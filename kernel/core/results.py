@@ -5,16 +5,15 @@ import datetime
 import decimal
 import enum
 import pathlib
-import types
 import uuid
 from collections import abc
 from contextlib import suppress
 from functools import cache
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import attrs
 
-from .schema import is_record
+from .schema import is_record, is_union
 from .values import Json
 
 _FROM_TEXT: dict[object, abc.Callable[[str], object]] = {
@@ -37,7 +36,7 @@ def revive(value: Json, kind: Any, exact: bool = False) -> Any:
     Unless `exact`, a record may have lost fields, or gained some with defaults, as it can in a deploy.
     """
     origin, args = get_origin(kind) or kind, get_args(kind)
-    if origin in (Union, types.UnionType):
+    if is_union(kind):
         if type(value) is str and str in args:
             return value
         passes = (True,) if exact or dict in (get_origin(arg) or arg for arg in args) else (True, False)

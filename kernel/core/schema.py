@@ -64,7 +64,7 @@ def schema_of(kind: Any, inside: tuple[Any, ...] = ()) -> Schema:
         return dict(_SCALARS[origin])
     if origin is Literal:
         return _choice(list(args))
-    if _is_union(kind):
+    if is_union(kind):
         return {"anyOf": [schema_of(arg, inside) for arg in args]}
     if origin is tuple and args and args[-1] is not ...:
         items = [schema_of(arg, inside) for arg in args]
@@ -148,7 +148,7 @@ class Checker:
         return found
 
 
-def _is_union(kind: Any) -> bool:
+def is_union(kind: Any) -> bool:
     return get_origin(kind) in (Union, types.UnionType)
 
 
@@ -170,7 +170,7 @@ def _union_builder(union: Any) -> abc.Callable[[Json, Any], Any]:
     return build_first_that_fits
 
 
-_converter.register_structure_hook_factory(_is_union, _union_builder)
+_converter.register_structure_hook_factory(is_union, _union_builder)
 
 
 def build(value: Json, kind: Any) -> Any:

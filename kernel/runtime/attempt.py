@@ -66,9 +66,8 @@ class Attempt:
         self.said = self.said_when_saved = 0
         # The name and arguments of each call whose outcome is unknown. Empty, a set is thrice the size.
         self.unsure = {digest(c.name, c.args): True for c in turn.record.calls if c.status == "interrupted"}
-        self.told: dict[
-            str, int
-        ] = {}  # For each call, the seq of the last of `turn.unknowns` that it has met.
+        # For each call, the seq of the last of `turn.unknowns` that it has met.
+        self.told: dict[str, int] = {}
         self.reported: dict[str | None, list[CallRecord]] = {}  # External calls, by slice.
         self._keyed: dict[str, str] = {}
         self._scopes: tuple[trio.CancelScope, ...] = ()

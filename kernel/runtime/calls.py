@@ -111,7 +111,7 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
 def _next_unknown(frame: Frame, id: str) -> e.CallEnded | None:
     if not (unknowns := frame.attempt.turn.unknowns):
         return None
-    met = max(frame.since, frame.attempt.told.get(id, 0))
+    met = frame.last_met(id)
     return next((event for event in unknowns.get(id, ()) if event.seq > met), None)
 
 
@@ -159,7 +159,7 @@ async def _run(
     frame: Frame, tool: Tool, call: CallRecord, function: Callable[[], Any]
 ) -> tuple[e.CallEnding, object]:
     attempt = frame.attempt
-    since = max(frame.since, attempt.told.get(call.id, 0))
+    since = frame.last_met(call.id)
     inner = Frame(
         frame.turn, attempt, f"{call.id}\n", call.id if call.kind == "tool" else frame.call_id, since
     )

@@ -101,6 +101,10 @@ class Frame:
             self._spare = self._spare or {}
             self._spare.setdefault(base, []).append(key)
 
+    def last_met(self, call_id: str) -> int:
+        """The seq up to which this call's unknown outcomes are behind the code in this frame."""
+        return max(self.since, self.attempt.told.get(call_id, 0))
+
     def tries(self, key: str, more: bool = False) -> int:
         """How many times the step `key` has raised after using its frame."""
         count = self._counts[f"{key}\n"] = self._counts.get(f"{key}\n", 0) + more

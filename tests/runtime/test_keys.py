@@ -69,14 +69,8 @@ async def test_a_step_that_raises_keeps_its_calls_from_the_next():
     assert ledger == ["it", "it"]
 
 
-async def across_a_restart(work):
-    """What `work` returns in the first attempt and in the second."""
-    store, results = MemoryStore(), []
-
-    async def agent(turn):
-        results.append(await work(turn))
-        await turn.confirm("Done?")
-
+async def restarted_at_its_ask(agent):
+    store = MemoryStore()
     async with kernel.open_kernel(agent, store=store) as k:
         session = await k.session("s")
         turn_id = await session.send("go")
@@ -84,7 +78,18 @@ async def across_a_restart(work):
     async with kernel.open_kernel(agent, store=store) as k:
         session = await k.session("s")
         await session.answer(ask.ask_id, True)
-        await session.wait(turn_id)
+        return await session.wait(turn_id)
+
+
+async def across_a_restart(work):
+    """What `work` returns in the first attempt and in the second."""
+    results = []
+
+    async def agent(turn):
+        results.append(await work(turn))
+        await turn.confirm("Done?")
+
+    await restarted_at_its_ask(agent)
     return results
 
 
@@ -137,7 +142,7 @@ async def test_the_retry_of_a_sub_agent_is_replayed():
 
 
 async def test_a_resumed_retry_does_not_meet_the_timeouts_of_the_try_before(autojump_clock):
-    store, runs = MemoryStore(), []
+    runs = []
 
     @kernel.tool(idempotent=True, timeout=1)
     async def inner():
@@ -154,14 +159,7 @@ async def test_a_resumed_retry_does_not_meet_the_timeouts_of_the_try_before(auto
     async def agent(turn):
         await turn.say(str([await raised(turn.call(outer)) for _ in range(2)]))
 
-    async with kernel.open_kernel(agent, store=store) as k:
-        session = await k.session("s")
-        turn_id = await session.send("go")
-        ask = await first(session, kernel.AskOpened)
-    async with kernel.open_kernel(agent, store=store) as k:
-        session = await k.session("s")
-        await session.answer(ask.ask_id, True)
-        assert (await session.wait(turn_id)).text == "['OutcomeUnknown', None]"
+    assert (await restarted_at_its_ask(agent)).text == "['OutcomeUnknown', None]"
 
 
 async def test_parallel_steps_need_keys_of_their_own():
