@@ -17,23 +17,27 @@ from ..net.supervisor import State
 from ..runtime.api import Session, Subscription
 from ..runtime.nurseries import plain_errors
 from .forms import Form
-from .keyboard import Keyboard
 from .tokens import client_token
 from .transcript import Transcript
 
 HELP = "Ctrl-C stops the turn, /cd PATH sets the directory, and /quit or Ctrl-D leaves."
 EARLIER_TURNS = 5
 
+Job = Callable[[], Awaitable[None]]
+
 
 class Chat:
     """One loop takes events, lines and Ctrl-C in turn, so none of them races another."""
 
-    def __init__(self, session: Session, transcript: Transcript) -> None:
+    def __init__(
+        self, session: Session, transcript: Transcript, readline: Callable[[], Awaitable[str]], terminal: bool
+    ) -> None:
         self._session = session
         self._screen = transcript
-        self._post, self._inbox = trio.open_memory_channel[Callable[[], Awaitable[None]]](math.inf)
-        self._keyboard = Keyboard(lambda line: self._post.send_nowait(partial(self._on_line, line)))
-        self._terminal = sys.stdin.isatty()
+        self._post, self._inbox = trio.open_memory_channel[Job](math.inf)
+        self._readline = readline
+        self._terminal = terminal
+        self._held: Job | None = None
         self._unfinished: dict[str, None] = {}
         self._mine: set[str] = set()
         self._running = ""
@@ -46,9 +50,11 @@ class Chat:
     async def run(self) -> None:
         snapshot = await self._session.snapshot(limit=EARLIER_TURNS)
         await self._show(snapshot)
+        self._prompt()
         with plain_errors(), self._leave, trio.open_signal_receiver(signal.SIGINT) as interrupts:
             async with self._session.subscribe(after=snapshot.seq) as events, trio.open_nursery() as nursery:
                 nursery.start_soon(self._follow, events)
+                nursery.start_soon(self._read)
                 nursery.start_soon(self._work)
                 async for _ in interrupts:
                     if self._stopping:  # The last one has not got through: the server is away.
@@ -75,8 +81,19 @@ class Chat:
         async for event in events:
             await self._post.send(partial(self._on_event, event))
 
+    async def _read(self) -> None:
+        """A person's line is meant for what they saw as they typed. A script's waits until it is wanted."""
+        line = "\n"
+        while line:
+            line = await self._readline()
+            if self._terminal:
+                self._post.send_nowait(partial(self._on_line, line, self._shown))
+            else:
+                taken = trio.Event()
+                self._post.send_nowait(partial(self._on_scripted, line, taken))
+                await taken.wait()
+
     async def _work(self) -> None:
-        self._prompt()
         async for job in self._inbox:
             try:
                 await job()
@@ -96,9 +113,9 @@ class Chat:
         if wanted and not self._prompted:
             self._screen.prompt(form.question() if form else "> ")
         self._prompted = wanted
-        # A person's line counts as of when it is typed. A script's waits until it is wanted.
-        if wanted or self._terminal:
-            self._keyboard.request()
+        if wanted and self._held is not None:
+            self._post.send_nowait(self._held)
+            self._held = None
 
     def _open(self, ask: Ask) -> None:
         self._forms[ask.id] = Form(ask, self._screen.call(ask.call_id))
@@ -138,10 +155,18 @@ class Chat:
         )
         self._stopping = False
 
-    async def _on_line(self, line: str | None) -> None:
-        if line is None or line.strip() == "/quit":
+    async def _on_scripted(self, line: str, taken: trio.Event) -> None:
+        if self._prompted:
+            taken.set()
+            await self._on_line(line, self._shown)
+        else:
+            self._held = partial(self._on_scripted, line, taken)
+
+    async def _on_line(self, line: str, seen: Form | None) -> None:
+        if not line or line.strip() == "/quit":
             self._screen.prompt("")
             return self._leave.cancel()
+        line = line.removesuffix("\n")
         if not self._terminal:
             self._screen.text(f"{line}\n")
         self._screen.typed()
@@ -152,7 +177,7 @@ class Chat:
             self._screen.note(f"directory: {(await self._session.snapshot(limit=0)).directory}")
         elif command == "/help":
             self._screen.note(HELP)
-        elif self._shown is not None:
+        elif seen and self._shown and seen.ask.id == self._shown.ask.id:
             await self._fill(self._shown, line)
         elif command:
             turn_id = await self._session.send(line)
@@ -180,8 +205,11 @@ async def run(args: Namespace) -> None:
 
     # A person can leave whenever they like, so there is no reason to give up on the server for them.
     patience = 24 * 3600 if sys.stdin.isatty() else 60
+    # Not sys.stdin, whose lock the interpreter wants back when it exits. Closing this would wait likewise.
+    lines = open(0, errors="surrogateescape", closefd=False)  # noqa: SIM115
+    readline = partial(trio.to_thread.run_sync, lines.readline, abandon_on_cancel=True)
     token = client_token(args.url, args.store)
     async with connect(args.url, token=token, patience=patience, on_state=on_state) as k:
         session = await k.session(args.session)
         transcript.line(f"Session {session.name!r}. {HELP}")
-        await Chat(session, transcript).run()
+        await Chat(session, transcript, readline, sys.stdin.isatty()).run()
