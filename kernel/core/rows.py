@@ -30,13 +30,17 @@ class Row(NamedTuple):
     data: bytes
 
 
+def encode(event: e.Event) -> bytes:
+    return orjson.dumps(_GETTERS[type(event)](event)[1:])
+
+
 def pack(events: Sequence[e.Event]) -> list[Row]:
     runs: list[tuple[e.Event, str | None, list[bytes]]] = []
     size = 0
     for event in events:
         kind = type(event)
         turn = getattr(event, "turn_id", None)
-        data = orjson.dumps(_GETTERS[kind](event)[1:])
+        data = encode(event)
         if not runs or turn != runs[-1][1] or kind is e.Steered or size > ROW_BYTES:
             runs.append((event, turn, []))
             size = 0

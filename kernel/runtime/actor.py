@@ -11,12 +11,16 @@ import trio
 from ..core import endings
 from ..core import events as e
 from ..core.fold import SessionState, TurnState
-from ..core.rows import pack
+from ..core.limits import MIB
+from ..core.rows import encode, pack
 from ..stores.base import Append, Head
 from .archive import head_at
 from .attempt import Attempt
 from .host import Host, log
 from .running import run_agent
+
+# With this much unsaved, those with more to add wait, so that no session makes a commit too big to store.
+COMMIT_BYTES = 64 * MIB
 
 
 class Superseded(Exception):
@@ -24,12 +28,13 @@ class Superseded(Exception):
 
 
 class _Batch:
-    __slots__ = ("done", "error", "events", "messages", "values")
+    __slots__ = ("done", "error", "events", "messages", "size", "values")
 
     def __init__(self) -> None:
         self.events: list[e.Event] = []
         self.values: dict[str, bytes] = {}
         self.messages: dict[str, e.TurnAccepted | e.Steered] = {}
+        self.size = 0
         self.done = trio.Event()
         self.error: Exception | None = None
 
@@ -111,6 +116,7 @@ class Actor:
         self.state.apply(event)
         batch = self._pending or self.touch()
         batch.events.append(event)
+        batch.size += len(encode(event)) + len(value or b"")
         if type(event) is e.TurnAccepted:
             batch.messages.setdefault(event.turn_id, event)
         elif type(event) is e.Steered:
@@ -132,6 +138,10 @@ class Actor:
     @property
     def backlog(self) -> int:
         return len(self._pending.events) if self._pending else 0
+
+    @property
+    def full(self) -> bool:
+        return self._pending is not None and self._pending.size > COMMIT_BYTES
 
     def unsaved_message(self, message_id: str) -> e.TurnAccepted | e.Steered | None:
         for batch in (self._writing, self._pending):

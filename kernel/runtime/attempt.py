@@ -166,6 +166,11 @@ class Attempt:
         if self.sealed:
             await self.refuse()
 
+    async def room(self) -> None:
+        """Return once the attempt may write. Yields only if it has to wait for the disk, or raises."""
+        while self.sealed or self.actor.full:
+            await self.saved()
+
     async def pace(self) -> None:
         """Let others run, and wait for the disk if the attempt is far ahead of it."""
         if self.actor.backlog > BACKLOG_EVENTS or self.said - self.said_when_saved > BACKLOG_CHARACTERS:

@@ -94,8 +94,7 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
     call = turn.calls[id]
     try:
         status, result = await _perform(frame, tool, call, data, signature)
-        if attempt.sealed:
-            await attempt.refuse()
+        await attempt.room()
         result = end_call(attempt, call, status, result)
     finally:
         if call.open and not attempt.sealed:

@@ -105,10 +105,12 @@ class Frame:
         """The seq up to which this call's unknown outcomes are behind the code in this frame."""
         return max(self.since, self.attempt.told.get(call_id, 0))
 
-    def tries(self, key: str, more: bool = False) -> int:
+    def tries(self, key: str) -> int:
         """How many times the step `key` has raised after using its frame."""
-        count = self._counts[f"{key}\n"] = self._counts.get(f"{key}\n", 0) + more
-        return count
+        return self._counts.get(f"{key}\n", 0)
+
+    def count_try(self, key: str) -> None:
+        self._counts[f"{key}\n"] = self.tries(key) + 1
 
     @contextmanager
     def stepping(self, key: str) -> Iterator[None]:

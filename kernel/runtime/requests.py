@@ -13,6 +13,9 @@ from .actor import Actor, Superseded
 
 
 async def handle(actor: Actor, command: Command) -> str | None:
+    while actor.full and not isinstance(command, Cancel):
+        await actor.saved()
+        actor.host.check_accepting()
     match command:
         case Send():
             return await _send(actor, command)

@@ -31,11 +31,11 @@ async def run_step(frame: Frame, key: str, fn: Callable[[], Any]) -> Json:
                     value = await value
             data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
         except BaseException:
-            frame.tries(occurrence, more=inner.used)
+            if inner.used:
+                frame.count_try(occurrence)
             frame.give_back(occurrence)
             raise
-        if attempt.sealed:
-            await attempt.refuse()
+        await attempt.room()
         id = attempt.new_id("s", len(attempt.turn.steps))
         if len(data) > values.INLINE_BYTES:
             attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))

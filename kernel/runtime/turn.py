@@ -360,8 +360,9 @@ class Turn:
         return call_id
 
     async def _enter(self) -> Frame:
-        """The frame that the caller is in, if the turn may still act. Never yields unless it raises."""
-        if self._attempt.sealed or self._frame.closed:
+        """The frame that the caller is in, once the turn may act. Yields only as `Attempt.room` does."""
+        await self._attempt.room()
+        if self._frame.closed:
             await self._attempt.refuse()
         await trio.lowlevel.checkpoint_if_cancelled()
         frame = current_frame.get()
