@@ -120,6 +120,10 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
     ask = next(event for event in log if event["type"] == "ask_opened")
     kept = event_to_json(AnswerKept(log[cut]["seq"], ask["turn_id"], ask["ask_id"], "denied", False))
     log.insert(cut + 1, kept)
+    # A later attempt gives back a message that it does not reach.
+    at, read = next((i, event) for i, event in enumerate(log) if event["type"] == "inbox_read")
+    steered = next(event for event in log if event["type"] == "steered")
+    log[at + 1 : at + 1] = [read | {"count": 0}, steered | {"seq": read["seq"]}, read | {"number": 2}]
     events = list(map(event_from_json, log))
     assert set(map(type, events)) == set(EVENT_TYPES)
 
@@ -137,6 +141,8 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
     for count, state in enumerate(map(json.loads, folded), 1):
         expected = python_fold(events[:count])
         assert only_fields_of(expected, state) == expected, log[count - 1]
+        for turn in state["turns"]:
+            assert [part["text"] for part in turn["parts"] if part["type"] == "steer"] == turn["steering"]
         for speaker in (each for turn in state["turns"] for each in (turn, *turn["calls"])):
             for kind in ("text", "reasoning"):
                 assert (

@@ -514,11 +514,7 @@ export class Transcript {
       case "steered":
         return turn.unread.push({ type: "steer", text: event.text });
       case "inbox_read":
-        for (const message of turn.unread.splice(0, event.count)) {
-          turn.steering.push(message.text);
-          turn.parts.push(message);
-        }
-        return;
+        return readInbox(state, event);
       case "retry_started":
         return turn.retries.push({ reason: event.reason, until: event.until });
       case "retry_ended":
@@ -535,7 +531,7 @@ export class Transcript {
       parts: [], unread: [], retries: [],
     };
     this.turns.push(turn);
-    this.#states.set(id, { turn, calls: new Map(), asks: new Map(), usage: new Map() });
+    this.#states.set(id, { turn, calls: new Map(), asks: new Map(), usage: new Map(), reads: [] });
     this.#unfinished++;
   }
 
@@ -596,6 +592,19 @@ export class Transcript {
     if (outcome !== "released") speaker.parts.push({ ...ask });
     this.#changed.add(speaker).add(call ?? turn);
   }
+}
+
+// A read replaces those from its number on that an earlier attempt made in the same scope.
+function readInbox({ turn, reads }, { scope, number, count }) {
+  const replaced = reads.filter((read) => read.scope === scope && read.number >= number);
+  for (const message of replaced.flatMap((read) => read.messages.splice(0))) {
+    turn.steering.splice(turn.steering.indexOf(message.text), 1);
+    turn.parts = turn.parts.filter((part) => part !== message);
+  }
+  const messages = turn.unread.splice(0, count);
+  if (count) reads.push({ scope, number, messages });
+  turn.steering.push(...messages.map((message) => message.text));
+  turn.parts.push(...messages);
 }
 
 function silence(speaker) {
