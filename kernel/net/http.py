@@ -124,7 +124,7 @@ async def serve_page(stream: trio.abc.Stream, request: Request, healthy: bool) -
     if request.method not in ("GET", "HEAD"):
         raise Refusal(405, "only GET and HEAD are served")
     if request.path == "/health":
-        status, body = (200, b'{"status":"ok"}\n') if healthy else (503, b'{"status":"stopping"}\n')
+        status, body = (200, b'{"status":"ok"}\n') if healthy else (503, b'{"status":"unavailable"}\n')
         media_type = "application/json"
     elif page := _console().get(request.path):
         status, (media_type, body) = 200, page

@@ -163,7 +163,7 @@ class Server:
             raise http.Refusal(404, f"WebSockets are served at {' and '.join(self._protocols)}")
         principal = await self._identify(token := request.token)
         if not self._healthy:
-            raise http.Refusal(503, "the server is stopping")
+            raise http.Refusal(503, "the server is stopping, or cannot reach its store")
         if len(self._connections) >= (limit := self._kernel.limits.connections):
             raise http.Refusal(503, f"the server has too many connections: the limit is {limit:,}")
         # A page cannot see an HTTP status, so it is told by a close code.

@@ -22,7 +22,7 @@ async def test_health_needs_no_token_and_follows_the_kernel():
         assert (await http(server, get("/health")))[::2] == (200, b'{"status":"ok"}\n')
         assert (await http(server, get("/health", "HEAD")))[::2] == (200, b"")
         await k.close()
-        assert (await http(server, get("/health")))[0] == 503
+        assert (await http(server, get("/health")))[::2] == (503, b'{"status":"unavailable"}\n')
         assert (await http(server, upgrade()))[0] == 503
 
 
