@@ -26,7 +26,6 @@ T = TypeVar("T")
 Choice = bool | Callable[[str], bool]
 
 CALL_SECONDS = 600.0
-# What model providers take as a tool's name.
 
 
 class McpServer:

@@ -46,9 +46,8 @@ class _Copy:
         self.events.append(event)
 
     async def save(self, archive: Archive) -> Head:
-        self.state.active_at = max(
-            self.state.active_at, self.head.created_at
-        )  # A fork is newer than its turns.
+        # A fork is newer than its turns.
+        self.state.active_at = max(self.state.active_at, self.head.created_at)
         head = head_at(self.head, self.state, 1, self.head.alive_at)
         if await archive.store.append([Append(0, 0, head, pack(self.events), self.values)]):
             raise SessionExists(f"there is already a session {head.name!r}")
