@@ -294,6 +294,8 @@ def _cause(error: Exception) -> str:
     match getattr(error, "sqlite_errorname", ""):
         case "SQLITE_NOTADB" | "SQLITE_CORRUPT":
             return f"it is corrupt, or not a turn-kernel store ({error})"
+        case "SQLITE_READONLY_DIRECTORY":
+            return "its directory is read-only, and even a reader makes a file there"
         case "SQLITE_IOERR_WRITE":
             return f"{error}; the disk may be full"
     return getattr(error, "strerror", None) or str(error)

@@ -3,7 +3,9 @@
 import os
 import sqlite3
 import stat
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -152,6 +154,21 @@ async def test_a_restored_backup_becomes_private_and_logs_ahead_again(path, tmp_
     with closing(sqlite3.connect(copy)) as db:
         assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+
+
+async def test_a_read_only_directory_is_named():
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "backup.db")
+        await fill(path, "s")
+        path.chmod(0o444)
+        path.parent.chmod(0o555)
+        os.seteuid(user or 65534)  # Root may write anywhere.
+        try:
+            with pytest.raises(kernel.StoreError, match="its directory is read-only"):
+                await SqliteStore.open(str(path), write=False)
+        finally:
+            os.seteuid(user)
 
 
 async def test_a_one_byte_file_is_not_overwritten(path):
