@@ -72,7 +72,8 @@ class Assistant:
             reply = await _recorded_reply(turn) if recorded is None else recorded
             if reply is None:
                 new = partial(self._new_reply, turn, conversation, tools, repeats, gap, len(steering))
-                reply = await turn.step(REPLY_KEY, new)
+                # Its calls wait for the disk, and they follow it in the log.
+                reply = await turn.step(REPLY_KEY, new, wait=False)
             else:
                 await turn.think(reply.get("reasoning", ""))
                 await turn.say(gap + reply["text"] if "text" in reply else "")

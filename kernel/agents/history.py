@@ -63,7 +63,7 @@ def chosen_window(chosen: Sequence[TurnRecord | str], budget: int) -> Window:
 class _Kept(NamedTuple):
     window: Window
     weight: int
-    ids: list[str]  # What the next turn's history ends with, if nothing else has happened.
+    turn_id: str  # What the next turn's history ends with, if nothing else has happened.
     stopped_at: float  # When the last turn to run was cancelled, if it was.
 
 
@@ -95,11 +95,10 @@ class RecentTurns:
     async def window(self, turn: Turn, budget: int) -> Window:
         if turn.slice is not None:
             return Window()
-        page = await turn.history(limit=2)
-        ids = [record.id for record in page]
+        page = await turn.history(limit=1)
         kept = self._take(turn.session_id)
         # A turn that interrupted another may have passed queued ones, which lie further back in history.
-        if kept and kept.ids == ids and page[-1].accepted_at > kept.stopped_at:
+        if kept and page and page[-1].id == kept.turn_id and page[-1].accepted_at > kept.stopped_at:
             window, stopped_at = kept.window, _stopped_at(page[-1])
             window.add(transcript_of(page[-1], budget))
         else:
@@ -107,7 +106,7 @@ class RecentTurns:
         window.fit(budget)
         weight = WINDOW_CHARACTERS + window.size + window.image_bytes
         self._take(turn.session_id)
-        self._kept[turn.session_id] = _Kept(window, weight, [*ids[-1:], turn.id], stopped_at)
+        self._kept[turn.session_id] = _Kept(window, weight, turn.id, stopped_at)
         self._weight += weight
         while self._weight > CACHE_CHARACTERS:
             self._take(next(iter(self._kept)))
@@ -125,7 +124,7 @@ class RecentTurns:
 
     async def _read(self, turn: Turn, page: list[TurnRecord], budget: int) -> tuple[Window, float]:
         found: deque[_Found] = deque()
-        size, limit = 0, 2
+        size, limit = 0, 1
         while True:
             for record in reversed(page):
                 if record.attempts:  # One that was cancelled in the queue was never part of the conversation.

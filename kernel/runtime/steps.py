@@ -13,7 +13,7 @@ from ..core.values import Json
 from .frames import Frame
 
 
-async def run_step(frame: Frame, key: str, fn: Callable[[], Any]) -> Json:
+async def run_step(frame: Frame, key: str, fn: Callable[[], Any], wait: bool) -> Json:
     attempt = frame.attempt
     with frame.stepping(values.check_name(key, "the key")):
         occurrence = frame.occurrence(key)
@@ -41,6 +41,6 @@ async def run_step(frame: Frame, key: str, fn: Callable[[], Any]) -> Json:
             attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
         else:
             attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
-        # The agent may act on the value, which running `fn` again would not give back.
-        await attempt.saved()
+        if wait:  # The agent may act on the value, which running `fn` again would not give back.
+            await attempt.saved()
         return orjson.loads(data)

@@ -33,15 +33,16 @@ RESTART_NOTE = (
     "An earlier attempt at the request below was cut off by a restart. Some of the work may already be "
     "done, so check before you repeat anything.\n\n"
 )
-# A trip through the scheduler costs more than a token does, so `say` takes one only this often.
-SAYS_PER_YIELD = 256
+# A trip through the scheduler costs more than a token does, and splits a commit in two. So what has
+# nothing to wait for takes one only this often.
+USES_PER_YIELD = 256
 SECONDS_PER_YIELD = 0.025
 
 
 class Turn:
     """One attempt at answering a message. A sub-agent gets one too, whose `slice` is its call's id."""
 
-    __slots__ = ("_attempt", "_frame", "_now", "_pacer", "_says", "_text", "images", "input", "slice")
+    __slots__ = ("_attempt", "_frame", "_now", "_pacer", "_text", "_uses", "images", "input", "slice")
 
     def __init__(self, attempt: Attempt, input: str, images: Sequence[Image], slice: str | None) -> None:
         self.input = input
@@ -52,7 +53,7 @@ class Turn:
         self._text: Channel = (e.SliceTextAdded if slice else e.TextAdded, slice)
         self._now = attempt.host.environment.now
         self._pacer = attempt.host.pacer
-        self._says = 0
+        self._uses = 0
 
     @property
     def id(self) -> str:
@@ -121,7 +122,8 @@ class Turn:
 
     async def inbox(self) -> list[str]:
         """Take the messages that were sent with `if_busy="steer"`. They are not for sub-agents."""
-        await trio.lowlevel.checkpoint()
+        if not self._may_run_on():
+            await self._pause()
         frame = await self._enter()
         return [] if self.slice else frame.read_inbox()
 
@@ -151,17 +153,16 @@ class Turn:
         if text:
             attempt.said = said
             attempt.speech.add(channel, text)
-        self._says += 1
-        return (
-            self._says < SAYS_PER_YIELD
-            and self._now() - self._pacer.turned_at < SECONDS_PER_YIELD
-            and said - attempt.said_when_saved <= BACKLOG_CHARACTERS
-        )
+        return said - attempt.said_when_saved <= BACKLOG_CHARACTERS and self._may_run_on()
+
+    def _may_run_on(self) -> bool:
+        self._uses += 1
+        return self._uses < USES_PER_YIELD and self._now() - self._pacer.turned_at < SECONDS_PER_YIELD
 
     async def _pause(self) -> None:
         await self._enter()
         await self._attempt.pace()
-        self._says, self._pacer.turned_at = 0, self._now()
+        self._uses, self._pacer.turned_at = 0, self._now()
 
     async def unsay(self, text: int, reasoning: int = 0) -> None:
         """Take back that many characters from the end of the text and of the reasoning."""
@@ -176,9 +177,15 @@ class Turn:
 
     # Work
 
-    async def step(self, key: str, fn: Callable[[], Any]) -> Json:
-        """Run `fn`, sync or async, and record its value as JSON. A later attempt gets that value back."""
-        return await steps.run_step(await self._enter(), key, fn)
+    async def step(self, key: str, fn: Callable[[], Any], *, wait: bool = True) -> Json:
+        """Run `fn`, sync or async, and record its value as JSON. A later attempt gets that value back.
+
+        It returns once the value is on disk. An agent that acts only through its turn need not `wait`.
+        """
+        value = await steps.run_step(await self._enter(), key, fn, wait)
+        if not (wait or self._may_run_on()):
+            await self._pause()
+        return value
 
     async def call(self, tool: Tool, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
         """The tool's result, or `ToolDenied`, `ToolFailed` or `OutcomeUnknown`."""
@@ -340,7 +347,8 @@ class Turn:
         self._attempt.emit(
             e.UsageReported, values.check_name(request, "the request"), input_tokens, output_tokens
         )
-        await self._attempt.pace()
+        if not self._may_run_on():
+            await self._pause()
         return request
 
     async def report_call(

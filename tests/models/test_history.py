@@ -40,7 +40,7 @@ async def test_the_cost_of_a_turn_does_not_grow(tmp_path, turns_read):
     async with chatting(model, budget=1000, store=tmp_path / "s") as session:
         for number in range(200):
             await ask(session, str(number))
-    assert len(turns_read) == 200 and max(turns_read) == 2
+    assert len(turns_read) == 200 and max(turns_read) == 1
     turns_read.clear()
     async with chatting(model, budget=1000, store=tmp_path / "s") as session:
         await ask(session, "200")

@@ -11,18 +11,16 @@ from tests.sim.runs import current_run
 
 async def converse(run, turn, assistant):
     run.said = run.heard = None
+    # Counted here, because the Assistant goes on before a reply is on disk.
+    run.replies = sum(isinstance(event, StepRecorded) for event in run.story.events)
     await assistant(turn)
-    run.said = "".join(f"reply {number} " for number in range(_replies(run)))
-
-
-def _replies(run):
-    return sum(isinstance(event, StepRecorded) for event in run.story.events)
+    run.said = "".join(f"reply {number} " for number in range(run.replies))
 
 
 async def reply(request):
     """Call the script's tools at once, repeat any whose outcome is unknown, and finish."""
     run = current_run.get()
-    number, messages = _replies(run), request.messages
+    number, messages = run.replies, request.messages
     _check_legal(run, messages)
     shown = sum(isinstance(m, AssistantMessage) and m.text == f"reply {number - 1} " for m in messages)
     run.expect(shown or not number or run.ghost, "P7", f"the model is asked again for reply {number - 1}")
@@ -42,6 +40,7 @@ async def reply(request):
         unknown = {m.call_id for m in messages if isinstance(m, ToolResult) and "unknown" in m.text}
         last = next(m for m in reversed(messages) if isinstance(m, AssistantMessage))
         calls = [ToolCall(call.name, call.arguments) for call in last.calls if call.id in unknown]
+    run.replies += 1
     return [f"reply {number} ", *calls, kernel.Usage(3, 2)]
 
 

@@ -27,6 +27,7 @@ class Run:
         self.tools = set()
         self.lingering = 0
         self.model_failed = False
+        self.replies = 0
 
     @property
     def live(self):
