@@ -64,7 +64,7 @@ class _Kept(NamedTuple):
     window: Window
     weight: int
     turn_id: str  # What the next turn's history ends with, if nothing else has happened.
-    stopped_at: float  # When the last turn to run was cancelled, if it was.
+    stopped_at: float  # When a running turn was last cancelled, if that can still matter.
 
 
 class _Found(NamedTuple):
@@ -137,8 +137,8 @@ class RecentTurns:
                 break
             limit = min(2 * limit, PAGE_TURNS)
             page = await turn.history(before=page[0].id, limit=limit)
-        ran = in_running_order(found)
-        return Window(each.transcript for each in ran), ran[-1].stopped_at if ran else -math.inf
+        stopped_at = max((each.stopped_at for each in found), default=-math.inf)
+        return Window(each.transcript for each in in_running_order(found)), stopped_at
 
 
 def _stopped_at(record: TurnRecord) -> float:

@@ -12,6 +12,7 @@ from kernel.agents.transcript import LEFT_OUT, UNKNOWN, weigh
 from kernel.models import AssistantMessage, ModelError, Scripted, ToolCall, UserMessage
 from kernel.runtime.environment import Environment
 from tests.models.providers import add, ask, chatting
+from tests.runtime.agents import echo
 from tests.support import first
 
 
@@ -113,6 +114,26 @@ async def test_turns_of_other_agents_are_shown_in_the_order_that_they_ran():
     texts = [message.text for message in model.requests[-1].messages]
     assert inputs(model.requests[-1]) == ["one", "stuck", "urgent", "other", "last"]
     assert texts.count(UNKNOWN) == 2 and texts[-3:-1] == ["3", "It is 3."]
+
+
+async def test_a_passed_turn_is_shown_though_the_clock_cannot_tell_the_endings_apart():
+    model = Scripted(["ok"] * 9)
+    assistant = kernel.Assistant(model)
+
+    async def agent(turn):
+        await (assistant if turn.input.startswith("seen") else echo)(turn)
+
+    async with kernel.open_kernel(agent, store=":memory:", environment=Environment(now=lambda: 1.0)) as k:
+        session = await k.session()
+        await first(session, kernel.TurnStarted, turn_id=await session.send("hang"))
+        late = await session.send("hang late")
+        await session.send("urgent", if_busy="interrupt")
+        await first(session, kernel.TurnStarted, turn_id=late)
+        passed = await session.send("passed")
+        await session.send("seen at once", if_busy="interrupt")
+        await session.wait(passed)
+        await ask(session, "seen last")
+    assert "passed" in inputs(model.requests[-1])
 
 
 async def test_sessions_share_nothing_and_the_cache_is_bounded(monkeypatch):
