@@ -6,7 +6,9 @@ may open an unfinished call or a released ask again, under the same id.
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 
+import orjson
 from attrs import Factory, define
 
 from . import events as e
@@ -14,6 +16,10 @@ from .records import Ask, CallRecord, SessionStatus, TurnRecord, Usage
 from .values import Json
 
 TITLE_CHARACTERS = 80
+
+
+def steering_size(message: e.Steered) -> int:
+    return len(orjson.dumps((message.text, message.metadata)))
 
 
 @define
@@ -38,6 +44,7 @@ class TurnState:
     steps: dict[str, e.StepRecorded] = Factory(dict)
     unread: list[e.Steered] = Factory(list)
     reads: dict[str, dict[int, list[e.Steered]]] = Factory(dict)
+    steering_bytes: int = 0
     usage: dict[str, e.UsageReported] = Factory(dict)
     slice_cursors: dict[str, Json] = Factory(dict)
     # Each time that the agent was told that a call's outcome is unknown, as after a timeout.
@@ -122,6 +129,7 @@ class TurnState:
                 self._settle_ask(event)
             case e.Steered():
                 self.unread.append(event)
+                self.steering_bytes += steering_size(event)
             case e.InboxRead():
                 self._read_inbox(event)
             case e.CursorSaved(slice=str(slice)):
@@ -147,9 +155,13 @@ class TurnState:
 
     def _read_inbox(self, event: e.InboxRead) -> None:
         reads = self.reads.setdefault(event.scope, {})
+        given_back: list[e.Steered] = []
         while reads and next(reversed(reads)) >= event.number:
-            for message in reads.popitem()[1]:
-                self.record.steering.remove(message.text)
+            given_back += reads.popitem()[1]
+        if given_back:
+            self.steering_bytes -= sum(map(steering_size, given_back))
+            kept = (message for scope in self.reads.values() for read in scope.values() for message in read)
+            self.record.steering = [message.text for message in sorted(kept, key=attrgetter("seq"))]
         reads[event.number] = taken = self.unread[: event.count]
         del self.unread[: event.count]
         self.record.steering += [message.text for message in taken]

@@ -19,6 +19,7 @@ class Limits:
 
     # What one session or turn may hold.
     queued_turns: int = 1000
+    steering_bytes: int = 64 * MIB
     turn_characters: int = 16_000_000
     turn_parts: int = 100_000
     turn_threads: int = 64

@@ -7,7 +7,7 @@ from ..core import values
 from ..core.answers import judge
 from ..core.commands import Answer, Cancel, Command, Send, SetDirectory
 from ..core.errors import KeyConflict, LimitExceeded, SessionBusy, UnknownTurn
-from ..core.fold import TurnState
+from ..core.fold import TurnState, steering_size
 from ..core.rows import unpack
 from .actor import Actor, Superseded
 
@@ -58,9 +58,13 @@ async def _send(actor: Actor, send: Send) -> str:
     directory = state.directory or host.directories.default
     metadata = send.metadata and values.copy(send.metadata, "the metadata", host.limits.note_bytes)
     if running and send.if_busy == "steer":
-        actor.emit(
-            e.Steered(state.seq + 1, running.record.id, id, send.text, directory, send.principal, metadata)
+        event = e.Steered(
+            state.seq + 1, running.record.id, id, send.text, directory, send.principal, metadata
         )
+        # A restart or the turn's end may write all of it again, in one commit.
+        size = running.steering_bytes + steering_size(event)
+        values.check_size(size, host.limits.steering_bytes, "the steering of this turn")
+        actor.emit(event)
         return running.record.id
     now, count = host.environment.stamp(), len(send.images)
     images = orjson.dumps([image.to_json() for image in send.images]) if count else None

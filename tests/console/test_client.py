@@ -120,10 +120,12 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
     ask = next(event for event in log if event["type"] == "ask_opened")
     kept = event_to_json(AnswerKept(log[cut]["seq"], ask["turn_id"], ask["ask_id"], "denied", False))
     log.insert(cut + 1, kept)
-    # A later attempt gives back a message that it does not reach.
+    # A later attempt gives back a message that it does not reach, whose text also came earlier.
     at, read = next((i, event) for i, event in enumerate(log) if event["type"] == "inbox_read")
     steered = next(event for event in log if event["type"] == "steered")
-    log[at + 1 : at + 1] = [read | {"count": 0}, steered | {"seq": read["seq"]}, read | {"number": 2}]
+    again, later = steered | {"seq": read["seq"]}, read | {"number": read["number"] + 2}
+    between = [again | {"text": "other"}, read | {"number": read["number"] + 1}]
+    log[at + 1 : at + 1] = [*between, again, later, later | {"count": 0}]
     events = list(map(event_from_json, log))
     assert set(map(type, events)) == set(EVENT_TYPES)
 

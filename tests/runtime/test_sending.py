@@ -97,6 +97,20 @@ async def test_a_full_queue_refuses_but_can_still_be_interrupted(boot):
         assert (await run(session, "urgent", if_busy="interrupt")).text == "urgent"
 
 
+async def test_a_turn_takes_only_so_much_steering_because_one_commit_may_hand_it_all_on(boot):
+    async with boot(echo, limits=kernel.Limits(steering_bytes=2500)) as k:
+        session = await k.session("s")
+        turn_id = await session.send("hang")
+        for _ in range(2):
+            await session.send("x" * 1000, if_busy="steer")
+        with pytest.raises(kernel.LimitExceeded, match=r"steering .* 2,500"):
+            await session.send("x" * 1000, if_busy="steer")
+        last = await session.send("x" * 1000)
+        await session.cancel(turn_id)
+        await session.wait(last)
+        assert len((await session.snapshot()).turns) == 4
+
+
 @pytest.mark.parametrize(
     ("text", "options", "error", "cause"),
     [

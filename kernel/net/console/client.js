@@ -597,9 +597,10 @@ export class Transcript {
 // A read replaces those from its number on that an earlier attempt made in the same scope.
 function readInbox({ turn, reads }, { scope, number, count }) {
   const replaced = reads.filter((read) => read.scope === scope && read.number >= number);
-  for (const message of replaced.flatMap((read) => read.messages.splice(0))) {
-    turn.steering.splice(turn.steering.indexOf(message.text), 1);
-    turn.parts = turn.parts.filter((part) => part !== message);
+  const givenBack = new Set(replaced.flatMap((read) => read.messages.splice(0)));
+  if (givenBack.size) {
+    turn.parts = turn.parts.filter((part) => !givenBack.has(part));
+    turn.steering = reads.flatMap((read) => read.messages).map((message) => message.text);
   }
   const messages = turn.unread.splice(0, count);
   if (count) reads.push({ scope, number, messages });
