@@ -78,6 +78,7 @@ async def run_process(
         input = values.check_text(input, "the input", attempt.host.limits.result_bytes).encode()
     most = attempt.host.limits.output_bytes
     out, err = Output(most, most // 2), Output(most, most // 2)
+    await attempt.saved()  # It may act on anything that the turn has recorded.
     async with attempt.while_live(), open_child(argv, directory, variables) as child:
         with plain_errors():
             async with trio.open_nursery() as nursery:

@@ -8,7 +8,7 @@ import trio
 import kernel
 from kernel.models import Scripted, ToolCall
 from kernel.testing import Simulation
-from tests.runtime.agents import recording, run
+from tests.runtime.agents import raised, recording, run
 from tests.runtime.test_backlog import SlowStore
 
 
@@ -33,6 +33,24 @@ def test_a_step_is_stored_before_a_later_tool_runs_even_if_the_agent_did_not_wai
         session = sim.run(sim.run(sim.boot(agent).ready).session, "s")
         assert sim.run(run, session).status == "completed"
     assert seen == [["left"] if wait else [], ["left"]]
+
+
+async def test_a_step_is_stored_before_a_later_process_starts(tmp_path, monkeypatch, autojump_clock):
+    stored = []
+
+    def open_child(*_):
+        stored.append(len(store.sizes))
+        raise kernel.ProcessFailed("not today")
+
+    async def agent(turn):
+        await turn.step("choice", lambda: "left", wait=False)
+        stored.append(len(store.sizes))
+        await raised(turn.run_process("true"))
+
+    monkeypatch.setattr("kernel.runtime.processes.open_child", open_child)
+    async with kernel.open_kernel(agent, store=(store := SlowStore()), roots=tmp_path) as k:
+        await run(await k.session())
+    assert stored[1] > stored[0]
 
 
 async def test_an_assistants_turn_with_a_call_takes_three_commits(autojump_clock, monkeypatch):
