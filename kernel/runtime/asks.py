@@ -1,6 +1,7 @@
 """Asking a person, and waiting for the answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import trio
@@ -13,6 +14,7 @@ from ..core.fold import AskState
 from ..core.schema import Checker, build_problems
 from ..core.values import Json
 from .attempt import Attempt, Waiter
+from .frames import Frame
 
 CONFIRM_SECONDS = 24 * 3600.0
 ASK_SECONDS = 5 * 60.0
@@ -59,6 +61,18 @@ async def ask(
             attempt.emit(e.AskSettled, id, outcome)
     await attempt.saved()
     return state
+
+
+@contextmanager
+def delivering(frame: Frame, key: str) -> Iterator[None]:
+    """An outcome that a cancel keeps from the agent goes to its next asking, as it would in a replay."""
+    try:
+        yield
+    except BaseException:
+        turn = frame.attempt.turn
+        if (state := turn.asks.get(turn.ids_by_key.get(key, ""))) and state.outcome not in (None, "released"):
+            frame.give_back(key)
+        raise
 
 
 def _still_stands(earlier: AskState, schema: Json, check: AnswerCheck | None) -> bool:

@@ -96,7 +96,7 @@ class Attempt:
 
     def seal(self) -> None:
         self.sealed = True
-        self.speech.discard()
+        self.speech.close()
         self.cancel_scope.cancel()
         # A shielded waiter would not feel the cancel.
         for waiter in self.waiters.values():

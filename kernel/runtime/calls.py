@@ -87,8 +87,13 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
             await trio.lowlevel.checkpoint()
             return _outcome(tool, unknown.status, unknown.result)
         if call.finished or (call.status == "interrupted" and not tool.idempotent):
-            await trio.lowlevel.checkpoint()
-            return _outcome(tool, call.status, await attempt.recall(call.id, call.result, call.size))
+            try:
+                await trio.lowlevel.checkpoint()
+                recalled = await attempt.recall(call.id, call.result, call.size)
+            except BaseException:
+                frame.give_back(key)
+                raise
+            return _outcome(tool, call.status, recalled)
     id = call.id if call else attempt.new_id("", len(turn.calls))
     attempt.emit(e.CallOpened, id, tool.name, args, key, kind, frame.turn.slice)
     call = turn.calls[id]

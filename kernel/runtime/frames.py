@@ -96,7 +96,7 @@ class Frame:
         return f"{base}\t{count}" if count else base
 
     def give_back(self, key: str) -> None:
-        """`key` did not finish, so trying again is the same occurrence, and a replay goes straight to it."""
+        """The agent got nothing for `key`, so trying again is the same occurrence, as it is in a replay."""
         if (base := key.partition("\t")[0]) in self._counts:
             self._spare = self._spare or {}
             self._spare.setdefault(base, []).append(key)

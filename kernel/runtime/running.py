@@ -29,7 +29,7 @@ async def run_agent(attempt: Attempt) -> None:
                 try:
                     await _as_user_code(host.agent, turn)
                 finally:
-                    turn._frame.close()
+                    turn._close()
     except BaseException as error:
         if any(isinstance(leaf, KeyboardInterrupt) for leaf in leaves(error)):
             host.interrupt(KeyboardInterrupt())

@@ -42,6 +42,10 @@ class Pacer:
             self._wanted = trio.Event()
 
 
+def _drop(*_: object) -> None:
+    pass
+
+
 class Speech:
     """What one attempt has said that is not yet an event."""
 
@@ -71,8 +75,10 @@ class Speech:
             self.flush()
             self._pacer.rest(self)
 
-    def discard(self) -> None:
+    def close(self) -> None:
+        """Drop what is held, and the attempt, so that the two do not keep each other in memory."""
         self._held.clear()
+        self._emit = _drop
 
     def flush(self) -> None:
         if not self._held:

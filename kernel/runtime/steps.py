@@ -18,29 +18,40 @@ async def run_step(frame: Frame, key: str, fn: Callable[[], Any], wait: bool) ->
     with frame.stepping(values.check_name(key, "the key")):
         occurrence = frame.occurrence(key)
         full_key = frame.prefix + occurrence
-        if (step := attempt.turn.steps.get(full_key)) is not None:
-            await trio.lowlevel.checkpoint()
-            return await attempt.recall(step.step_id, step.value, step.size)
-        # A retry is the same step, but the calls and asks of the try that raised are not its own.
-        prefix = f"{full_key}\t\t{tries}\n" if (tries := frame.tries(occurrence)) else f"{full_key}\n"
-        inner = Frame(frame.turn, attempt, prefix, frame.call_id, frame.since)
         try:
-            with inner:
-                value = fn()
-                if inspect.isawaitable(value):
-                    value = await value
-            data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
+            if (step := attempt.turn.steps.get(full_key)) is None:
+                value = await _record(frame, key, occurrence, fn)
+            else:
+                await trio.lowlevel.checkpoint()
+                value = await attempt.recall(step.step_id, step.value, step.size)
+            # The agent may act on the value, which running `fn` again would not give back.
+            if wait and attempt.turn.steps[full_key].seq > attempt.actor.head.seq:
+                await attempt.saved()
         except BaseException:
-            if inner.used:
-                frame.count_try(occurrence)
             frame.give_back(occurrence)
             raise
+        return value
+
+
+async def _record(frame: Frame, key: str, occurrence: str, fn: Callable[[], Any]) -> Json:
+    attempt, full_key = frame.attempt, frame.prefix + occurrence
+    # A retry is the same step, but the calls and asks of the try that raised are not its own.
+    prefix = f"{full_key}\t\t{tries}\n" if (tries := frame.tries(occurrence)) else f"{full_key}\n"
+    inner = Frame(frame.turn, attempt, prefix, frame.call_id, frame.since)
+    try:
+        with inner:
+            value = fn()
+            if inspect.isawaitable(value):
+                value = await value
+        data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
         await attempt.room()
-        id = attempt.new_id("s", len(attempt.turn.steps))
-        if len(data) > values.INLINE_BYTES:
-            attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
-        else:
-            attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
-        if wait:  # The agent may act on the value, which running `fn` again would not give back.
-            await attempt.saved()
-        return orjson.loads(data)
+    except BaseException:
+        if inner.used:
+            frame.count_try(occurrence)
+        raise
+    id = attempt.new_id("s", len(attempt.turn.steps))
+    if len(data) > values.INLINE_BYTES:
+        attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
+    else:
+        attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
+    return orjson.loads(data)

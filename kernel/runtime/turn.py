@@ -49,7 +49,7 @@ class Turn:
         self.images = images
         self.slice = slice
         self._attempt = attempt
-        self._frame = Frame(self, attempt, f"{slice}\n" if slice else "", None)
+        self._frame: Frame | None = Frame(self, attempt, f"{slice}\n" if slice else "", None)
         self._text: Channel = (e.SliceTextAdded if slice else e.TextAdded, slice)
         self._now = attempt.host.environment.now
         self._pacer = attempt.host.pacer
@@ -142,7 +142,7 @@ class Turn:
     def _speak(self, channel: Channel, text: str) -> bool:
         """Returns whether the caller may go straight on."""
         attempt = self._attempt
-        if attempt.sealed or self._frame.closed:
+        if attempt.sealed or self._frame is None:
             return False
         most = attempt.host.limits.turn_characters
         if type(text) is not str or not text.isascii():
@@ -180,12 +180,11 @@ class Turn:
     async def step(self, key: str, fn: Callable[[], Any], *, wait: bool = True) -> Json:
         """Run `fn`, sync or async, and record its value as JSON. A later attempt gets that value back.
 
-        It returns once the value is on disk. An agent that acts only through its turn need not `wait`.
+        It returns once the value is on disk. Without `wait`, only later tools and processes wait for that.
         """
-        value = await steps.run_step(await self._enter(), key, fn, wait)
         if not (wait or self._may_run_on()):
             await self._pause()
-        return value
+        return await steps.run_step(await self._enter(), key, fn, wait)
 
     async def call(self, tool: Tool, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
         """The tool's result, or `ToolDenied`, `ToolFailed` or `OutcomeUnknown`."""
@@ -202,9 +201,7 @@ class Turn:
             call = current_frame.get()
             assert call is not None
             inner = Turn(attempt, input, (), call.prefix.removesuffix("\n"))
-            inner._frame.call_id, inner._frame.since = call.call_id, call.since
-            with inner._frame:
-                await agent(inner)
+            await inner._run(agent, call)
             attempt.speech.flush()
             return attempt.turn.speaker(inner.slice).text
 
@@ -255,9 +252,10 @@ class Turn:
             raise InvalidInput(f"this turn has no call {call_id!r}")
         details = self._about(prompt, details)
         key = frame.key("confirm", key, prompt, call_id, details)
-        state = await asks.ask(
-            self._attempt, key, prompt, asks.YES_OR_NO, timeout, call_id or frame.call_id, details
-        )
+        with asks.delivering(frame, key):
+            state = await asks.ask(
+                self._attempt, key, prompt, asks.YES_OR_NO, timeout, call_id or frame.call_id, details
+            )
         return state.outcome == "approved"
 
     @overload
@@ -305,7 +303,8 @@ class Turn:
         details = self._about(prompt, details)
         key = frame.key("ask", key, prompt, schema, details)
         rules = asks.rules(None if plain else cls, check)
-        state = await asks.ask(self._attempt, key, prompt, schema, timeout, frame.call_id, details, rules)
+        with asks.delivering(frame, key):
+            state = await asks.ask(self._attempt, key, prompt, schema, timeout, frame.call_id, details, rules)
         if state.outcome == "declined":
             raise AskDeclined("the person declined to answer")
         if state.outcome != "answered":
@@ -367,12 +366,28 @@ class Turn:
         await self._attempt.pace()
         return call_id
 
+    async def _run(self, agent: Agent, call: Frame) -> None:
+        """Run a sub-agent inside the frame of its call."""
+        assert self._frame is not None
+        self._frame.call_id, self._frame.since = call.call_id, call.since
+        try:
+            with self._frame:
+                await agent(self)
+        finally:
+            self._frame = None
+
+    def _close(self) -> None:
+        """Letting go of the frame, which holds this turn, frees both without the cycle collector."""
+        frame, self._frame = self._frame, None
+        assert frame is not None
+        frame.close()
+
     async def _enter(self) -> Frame:
         """The frame that the caller is in, once the turn may act. Yields only as `Attempt.room` does."""
         await self._attempt.room()
-        if self._frame.closed:
-            await self._attempt.refuse()
         await trio.lowlevel.checkpoint_if_cancelled()
+        if self._frame is None:
+            await self._attempt.refuse()
         frame = current_frame.get()
         return frame if frame is not None and frame.turn is self and not frame.closed else self._frame
 

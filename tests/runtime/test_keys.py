@@ -1,11 +1,13 @@
 """What a key stands for when an agent retries, loops or works in parallel."""
 
 from contextlib import suppress
+from functools import partial
 
 import pytest
 import trio
 
 import kernel
+from kernel.runtime import actor
 from kernel.stores.memory import MemoryStore
 from tests.runtime.agents import raised, recording, run
 from tests.support import first
@@ -69,8 +71,8 @@ async def test_a_step_that_raises_keeps_its_calls_from_the_next():
     assert ledger == ["it", "it"]
 
 
-async def restarted_at_its_ask(agent):
-    store = MemoryStore()
+async def restarted_at_its_ask(agent, store=None):
+    store = store or MemoryStore()
     async with kernel.open_kernel(agent, store=store) as k:
         session = await k.session("s")
         turn_id = await session.send("go")
@@ -81,7 +83,7 @@ async def restarted_at_its_ask(agent):
         return await session.wait(turn_id)
 
 
-async def across_a_restart(work):
+async def across_a_restart(work, store=None):
     """What `work` returns in the first attempt and in the second."""
     results = []
 
@@ -89,7 +91,7 @@ async def across_a_restart(work):
         results.append(await work(turn))
         await turn.confirm("Done?")
 
-    await restarted_at_its_ask(agent)
+    await restarted_at_its_ask(agent, store)
     return results
 
 
@@ -187,3 +189,73 @@ async def test_an_error_cannot_hide_an_unknown_outcome(autojump_clock, how):
             await raised(turn.call(send))
 
     assert [call.status for call in (await outcome(agent)).calls] == ["interrupted"]
+
+
+@pytest.mark.parametrize("backlog", [False, True])
+async def test_a_step_that_is_cancelled_while_it_is_stored_replays_as_the_agent_saw_it(backlog, monkeypatch):
+    numbers = iter(range(9))
+    if backlog:
+        monkeypatch.setattr(actor, "COMMIT_BYTES", 0)
+
+    async def work(turn):
+        async def pick():
+            await turn.report_usage()
+            if turn.attempt == 1:
+                scope.cancel()
+            return next(numbers)
+
+        with trio.CancelScope() as scope:
+            return await turn.step("pick", pick)
+        return await turn.step("pick", pick)
+
+    one, two = await across_a_restart(work)
+    assert one == two
+
+
+async def test_an_answer_that_a_cancel_overtakes_goes_to_the_next_asking():
+    scopes, seen = [], []
+
+    async def agent(turn):
+        while len(seen) < turn.attempt:
+            with trio.CancelScope() as scope:
+                scopes.append(scope)
+                seen.append(await turn.ask("Which?", {"type": "integer"}, check=lambda _: scopes[0].cancel()))
+        await turn.confirm("Done?")
+
+    store = MemoryStore()
+    for attempt in (1, 2):
+        async with kernel.open_kernel(agent, store=store) as k:
+            session = await k.session("s")
+            await session.send("go", key="once")
+            for number in range(9):
+                await trio.testing.wait_all_tasks_blocked()
+                if len(seen) < attempt:
+                    await session.answer((await session.snapshot()).asks[0].id, number)
+    assert seen == [0, 0]
+
+
+class SlowValues(MemoryStore):
+    """Reading a long value outlasts the agent's patience."""
+
+    async def values(self, name, ids):
+        self.scope.cancel()
+        await trio.lowlevel.checkpoint()
+        return await super().values(name, ids)
+
+
+@pytest.mark.parametrize("sort", ["call", "step"])
+async def test_work_that_is_cancelled_while_it_is_replayed_does_not_run_again(sort):
+    ledger, store = [], SlowValues()
+
+    def act():
+        ledger.append("done")
+        return "long " * 200
+
+    async def work(turn):
+        fetch = partial(turn.call, kernel.Tool(act)) if sort == "call" else partial(turn.step, "act", act)
+        with trio.CancelScope() as store.scope:
+            return await fetch()
+        return await fetch()
+
+    one, two = await across_a_restart(work, store)
+    assert one == two and ledger == ["done"]

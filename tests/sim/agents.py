@@ -326,6 +326,19 @@ async def step(run, turn, place):
 
 
 @act
+async def hasty(run, turn, place):
+    """Gives up on a step while it is being stored, and tries again."""
+
+    def work():
+        scope.cancel()
+        return next(_values)
+
+    with trio.CancelScope() as scope:
+        return run.remember(place, await turn.step(place, work))
+    run.remember(place, await turn.step(place, work))
+
+
+@act
 async def inbox(run, turn, place):
     for number in range(2):
         await trio.sleep(0.3)

@@ -7,7 +7,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from kernel.core import answers, endings
-from kernel.runtime import asks, calls, requests, running
+from kernel.runtime import asks, calls, requests, running, steps
 from kernel.runtime.actor import Actor
 from kernel.runtime.archive import Archive
 from kernel.runtime.attempt import Attempt
@@ -178,6 +178,12 @@ BUGS = {
         calls._perform,
         "if tool.confirm or repeat:",
         "if tool.confirm:",
+    ),
+    "a step that the agent gave up on uses up its key": bug(
+        "P7",
+        steps.run_step,
+        "frame.give_back(occurrence)",
+        "full_key in attempt.turn.steps or frame.give_back(occurrence)",
     ),
     "a cancelled turn restarts": bug(
         "P8",

@@ -1,0 +1,68 @@
+"""A turn is freed as it ends. The cycle collector counts objects, so it would let megabytes pile up."""
+
+import gc
+
+import pytest
+import trio
+
+import kernel
+from kernel.core.fold import TurnState
+from kernel.models import Scripted, ToolCall
+from tests.runtime.agents import echo, raised, recording
+from tests.support import first
+
+EFFECT = recording([])
+ASSISTANT = kernel.Assistant(
+    Scripted(lambda request: ToolCall("effect", '{"what": "a"}') if len(request.messages) < 2 else "Done."),
+    tools=[EFFECT],
+)
+
+
+async def fail(turn=None):
+    raise ValueError
+
+
+async def parallel(turn):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(turn.call, EFFECT, {"what": "a"})
+        nursery.start_soon(turn.call, kernel.Tool(trio.sleep_forever, name="stuck", schema={}))
+        nursery.start_soon(turn.confirm, "Go on?")
+
+
+AGENTS = {
+    "text": echo,
+    "call": lambda turn: turn.call(EFFECT, {"what": "a"}),
+    "thread": lambda turn: turn.call(kernel.Tool(lambda: 0, name="zero")),
+    "step": lambda turn: turn.step("zero", lambda: 0),
+    "assistant": ASSISTANT,
+    "sub-agent": lambda turn: turn.delegate(echo, "hello", name="helper"),
+    "failed sub-agent": lambda turn: raised(turn.delegate(fail, "hello", name="helper")),
+    "failed step": lambda turn: turn.step("fail", fail),
+    "failed": fail,
+    "cancelled": lambda turn: turn.confirm("Go on?"),
+    "cancelled in parallel": parallel,
+}
+
+
+@pytest.fixture
+def no_collector(monkeypatch):
+    monkeypatch.setattr("kernel.runtime.host.log.disabled", True)  # Captured records hold tracebacks.
+    gc.collect()
+    gc.freeze()
+    gc.disable()
+    yield
+    gc.enable()
+    gc.unfreeze()
+
+
+@pytest.mark.parametrize("name", AGENTS)
+async def test_nothing_holds_a_turn_that_has_ended(name, no_collector, autojump_clock):
+    async with kernel.open_kernel(AGENTS[name], store=":memory:") as k:
+        session = await k.session()
+        turn_id = await session.send("go")
+        if "cancelled" in name:
+            await first(session, kernel.AskOpened)
+            await session.cancel(turn_id)
+        await session.wait(turn_id)
+        await trio.sleep(1)
+        assert not [type(each) for each in gc.get_objects() if type(each) in (kernel.Turn, TurnState)]
