@@ -95,7 +95,10 @@ class Methods:
         self._access = connection.access
         self._subscriptions: dict[Id, tuple[Request, trio.CancelScope]] = {}
         self._reads = trio.Semaphore(READS_AT_ONCE)
-        self.peer = Peer(connection, self._dispatch)
+        self._peer = Peer(connection)
+
+    def receive(self, message: str) -> Awaitable[None]:
+        return self._peer.receive(self._dispatch, message)
 
     async def _dispatch(self, request: Request) -> None:
         """Checks and authorises here, in order of arrival, so that changes reach a session in that order."""
@@ -303,7 +306,7 @@ class Methods:
     async def _send_events(self, start: bytes, events: Sequence[Event], done: bool) -> None:
         message = b"%b%b%b" % (start, _encode(events), b',"done":true}}' if done else b"}}")
         if len(message) <= WHOLE_BYTES or len(events) == 1:
-            return await self.peer.send(message)
+            return await self._peer.send(message)
         step = max(1, len(events) * (WHOLE_BYTES // 2) // len(message))
         del message
         for first in range(0, len(events), step):
@@ -313,7 +316,7 @@ class Methods:
         if not request.answered:
             return await request.refuse(error)
         params = {"subscription": request.id, "events": [], "done": True, "error": error_json(error)}
-        await self.peer.send(notification("events", params))
+        await self._peer.send(notification("events", params))
 
 
-NATIVE = Protocol("/", lambda connection: Methods(connection).peer.receive)
+NATIVE = Protocol("/", lambda connection: Methods(connection).receive)

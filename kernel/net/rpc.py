@@ -61,29 +61,32 @@ class Request:
             await deliver(data)
 
 
-class Peer:
-    """Passes each valid request to `dispatch`, and answers the rest itself."""
+Dispatch = Callable[[Request], Awaitable[None]]
 
-    def __init__(self, connection: Connection, dispatch: Callable[[Request], Awaitable[None]]) -> None:
+
+class Peer:
+    """It does not keep `dispatch`, whose owner keeps it: a cycle would hold a dead connection's buffers."""
+
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._dispatch = dispatch
         self._sending_parts = trio.Lock()
 
-    async def receive(self, message: str) -> None:
+    async def receive(self, dispatch: Dispatch, message: str) -> None:
+        """Pass each valid request to `dispatch`, and answer the rest."""
         try:
             data = orjson.loads(message)
         except orjson.JSONDecodeError as error:
             problem = InvalidInput(f"the message is not valid JSON: {error}")
             return await Request(_id_in(message), "", None, self.send).refuse(problem, PARSE_ERROR)
         if type(data) is not list or not data:
-            await self._take(data, self.send)
+            await _take(data, dispatch, self.send)
         elif len(data) > BATCH_REQUESTS:
             too_many = LimitExceeded(f"a batch holds at most {BATCH_REQUESTS} requests")
             await Request(None, "", None, self.send).refuse(too_many, INVALID_REQUEST)
         else:
             batch = _Batch(sum(not _is_notification(item) for item in data), self.send)
             for item in data:
-                await self._take(item, batch.add)
+                await _take(item, dispatch, batch.add)
                 await self._connection.admit()
                 await trio.lowlevel.checkpoint()
 
@@ -103,14 +106,15 @@ class Peer:
                 await connection.room()
                 connection.send(notification("part", {"index": index, "text": text, "last": last}))
 
-    async def _take(self, data: Json, deliver: Deliver) -> None:
-        if not _is_request(data):
-            problem = InvalidInput(
-                'a request has "jsonrpc": "2.0", a "method", and a short string or number as "id"'
-            )
-            return await Request(_id_of(data), "", None, deliver).refuse(problem, INVALID_REQUEST)
-        reply_to = deliver if "id" in data else None
-        await self._dispatch(Request(data.get("id"), data["method"], data.get("params", {}), reply_to))
+
+async def _take(data: Json, dispatch: Dispatch, deliver: Deliver) -> None:
+    if not _is_request(data):
+        problem = InvalidInput(
+            'a request has "jsonrpc": "2.0", a "method", and a short string or number as "id"'
+        )
+        return await Request(_id_of(data), "", None, deliver).refuse(problem, INVALID_REQUEST)
+    reply_to = deliver if "id" in data else None
+    await dispatch(Request(data.get("id"), data["method"], data.get("params", {}), reply_to))
 
 
 class _Batch:

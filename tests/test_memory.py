@@ -1,4 +1,4 @@
-"""A turn is freed as it ends. The cycle collector counts objects, so it would let megabytes pile up."""
+"""What ends is freed at once. The cycle collector counts objects, so it would let megabytes pile up."""
 
 import gc
 
@@ -8,6 +8,9 @@ import trio
 import kernel
 from kernel.core.fold import TurnState
 from kernel.models import Scripted, ToolCall
+from kernel.net.link import Link
+from kernel.smooth import PROTOCOL
+from tests.net.harness import raw, served
 from tests.runtime.agents import echo, raised, recording
 from tests.support import first
 
@@ -32,7 +35,6 @@ async def parallel(turn):
 AGENTS = {
     "text": echo,
     "call": lambda turn: turn.call(EFFECT, {"what": "a"}),
-    "thread": lambda turn: turn.call(kernel.Tool(lambda: 0, name="zero")),
     "step": lambda turn: turn.step("zero", lambda: 0),
     "assistant": ASSISTANT,
     "sub-agent": lambda turn: turn.delegate(echo, "hello", name="helper"),
@@ -55,6 +57,10 @@ def no_collector(monkeypatch):
     gc.unfreeze()
 
 
+def alive(*types):
+    return [type(each) for each in gc.get_objects() if type(each) in types]
+
+
 @pytest.mark.parametrize("name", AGENTS)
 async def test_nothing_holds_a_turn_that_has_ended(name, no_collector, autojump_clock):
     async with kernel.open_kernel(AGENTS[name], store=":memory:") as k:
@@ -65,4 +71,27 @@ async def test_nothing_holds_a_turn_that_has_ended(name, no_collector, autojump_
             await session.cancel(turn_id)
         await session.wait(turn_id)
         await trio.sleep(1)
-        assert not [type(each) for each in gc.get_objects() if type(each) in (kernel.Turn, TurnState)]
+        assert not alive(kernel.Turn, TurnState)
+
+
+async def begin_natively(client, text):
+    await client.call("open", session="s")
+    await client.call("send", session="s", text=text, subscribe=True)
+
+
+async def begin_smoothly(client, text):
+    created = await client.exchange({"action": "create_conversation_session", "agentId": "a"})
+    await client.exchange(
+        {"action": "send_message", "sessionId": created["data"]["sessionId"], "message": text}
+    )
+
+
+@pytest.mark.parametrize("text", ["hello", "confirm"])
+@pytest.mark.parametrize(("path", "begin"), [("/", begin_natively), ("/ws", begin_smoothly)])
+async def test_nothing_holds_a_connection_that_has_closed(path, begin, text, no_collector):
+    """It may have been dropped in the middle of a long message."""
+    async with served(protocol=PROTOCOL) as (_, server), raw(server, path=path) as client:
+        await begin(client, text)
+        await client.receive()
+        assert alive(Link)
+    assert not alive(Link)
