@@ -11,14 +11,22 @@ import kernel
 
 from . import streaming
 from .harness import OURS, PEERS, Figures, command, interleave, measure, server
+from .turns import assistant
 from .workload import scratch_file
 
 CONNECTIONS, TURNS = 100, 40
 STREAMS = 300
 TOKEN = "benchmark"
 PEER = "smooth-operator"
-PROTOCOLS = ("smooth", "native")
-AGENTS = {"standard": "benchmarks.turns:agent", "paced": "benchmarks.websocket:paced"}
+# Our contenders, each with its protocol and its agent.
+STANDARD = {
+    "smooth": ("smooth", "benchmarks.turns:agent"),
+    "native": ("native", "benchmarks.turns:agent"),
+    "smooth, Assistant": ("smooth", "benchmarks.websocket:ASSISTANT"),
+}
+PACED = {protocol: (protocol, "benchmarks.websocket:paced") for protocol in ("smooth", "native")}
+OUR_SYSTEMS = {"standard": STANDARD, "paced": PACED}
+ASSISTANT = assistant()
 
 
 async def paced(turn: kernel.Turn) -> None:
@@ -59,14 +67,14 @@ def under_load(system: str, model: str, **load: int) -> Figures:
         if system == PEER:
             protocol, line = "smooth", command(PEERS, "benchmarks.peers.smooth_server", model)
         else:
-            protocol = system
-            line = command(OURS, "kernel", "serve", AGENTS[model], store=path, port=0, protocol=protocol)
+            protocol, agent = OUR_SYSTEMS[model][system]
+            line = command(OURS, "kernel", "serve", agent, store=path, port=0, protocol=protocol)
         with server(line, TURN_KERNEL_TOKEN=TOKEN) as (url, pid):
             return measure(PEERS, "peers.load", model, protocol, url=url, token=TOKEN, pid=pid, **load)
 
 
 def compare(rounds: int, model: str, **load: int) -> dict[str, Figures]:
-    systems = (*PROTOCOLS, PEER)
+    systems = (*OUR_SYSTEMS[model], PEER)
     return interleave(rounds, {system: partial(under_load, system, model, **load) for system in systems})
 
 
@@ -75,10 +83,10 @@ def _rows(
 ) -> list[tuple[str, str, str, str]]:
     """`better` is 1 if more is better, -1 if less is, and 0 if a ratio would mean nothing."""
     theirs, table = found[PEER][figure], []
-    for protocol in PROTOCOLS:
-        ours = found[protocol][figure]
+    for system in [system for system in found if system != PEER]:
+        ours = found[system][figure]
         ratio = f"{(ours / theirs) ** better:.1f}x" if better else ""
-        table.append((f"WebSocket, {protocol}: {title}", show(ours), f"{show(theirs)} ({PEER})", ratio))
+        table.append((f"WebSocket, {system}: {title}", show(ours), f"{show(theirs)} ({PEER})", ratio))
     return table
 
 
