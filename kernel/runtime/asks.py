@@ -10,7 +10,7 @@ from ..core import events as e
 from ..core import values
 from ..core.answers import AnswerCheck
 from ..core.errors import KeyConflict, describe
-from ..core.fold import AskState
+from ..core.fold import AskState, TurnState
 from ..core.schema import Checker, build_problems
 from ..core.values import Json
 from .attempt import Attempt, Waiter
@@ -34,7 +34,7 @@ async def ask(
     """The settled ask. Returns once that is durable, and only if the attempt is still live."""
     turn, environment = attempt.turn, attempt.host.environment
     values.check_seconds(timeout, "the timeout")
-    if (earlier := turn.asks.get(turn.ids_by_key.get(key, ""))) is None:
+    if (earlier := _under(turn, key)) is None:
         id, expires_at = attempt.new_id("a", len(turn.asks)), round(environment.now() + timeout, 3)
     elif earlier.outcome is None:
         raise KeyConflict("an ask with this key is already open")
@@ -63,16 +63,31 @@ async def ask(
     return state
 
 
+def key_for(frame: Frame, sort: str, given: str | None, *content: Json) -> str:
+    """Passes over an ask that the agent gave up on and whose time has run out, as a replay then does too."""
+    turn, now = frame.attempt.turn, frame.attempt.host.environment.now()
+    while True:
+        key = frame.key(sort, given, *content)
+        state = _under(turn, key) if given is None else None
+        if not (
+            state and state.outcome == "released" and not state.resumable and state.ask.expires_at <= now
+        ):
+            return key
+
+
 @contextmanager
 def delivering(frame: Frame, key: str) -> Iterator[None]:
-    """An outcome that a cancel keeps from the agent goes to its next asking, as it would in a replay."""
+    """An ask that a cancel cuts off goes to the next asking, answered or not, as it would in a replay."""
     try:
         yield
     except BaseException:
-        turn = frame.attempt.turn
-        if (state := turn.asks.get(turn.ids_by_key.get(key, ""))) and state.outcome not in (None, "released"):
+        if (state := _under(frame.attempt.turn, key)) and state.outcome is not None:
             frame.give_back(key)
         raise
+
+
+def _under(turn: TurnState, key: str) -> AskState | None:
+    return turn.asks.get(turn.ids_by_key.get(key, ""))
 
 
 def _still_stands(earlier: AskState, schema: Json, check: AnswerCheck | None) -> bool:

@@ -40,6 +40,7 @@ class Attempt:
         "_threads",
         "actor",
         "cancel_scope",
+        "cut_short",
         "host",
         "number",
         "reported",
@@ -47,7 +48,6 @@ class Attempt:
         "said_when_saved",
         "sealed",
         "speech",
-        "told",
         "turn",
         "unsure",
         "waiters",
@@ -66,8 +66,8 @@ class Attempt:
         self.said = self.said_when_saved = 0
         # The name and arguments of each call whose outcome is unknown. Empty, a set is thrice the size.
         self.unsure = {digest(c.name, c.args): True for c in turn.record.calls if c.status == "interrupted"}
-        # For each call, the seq of the last of `turn.unknowns` that it has met.
-        self.told: dict[str, int] = {}
+        # By prefix, how many inbox reads a frame had made when it was cancelled, until a retry resumes it.
+        self.cut_short: dict[str, int] = {}
         self.reported: dict[str | None, list[CallRecord]] = {}  # External calls, by slice.
         self._keyed: dict[str, str] = {}
         self._scopes: tuple[trio.CancelScope, ...] = ()

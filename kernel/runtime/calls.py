@@ -81,10 +81,10 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
             raise KeyConflict(f"a call of {tool.name} with this key is already under way")
         # The agent has acted on this, so it must meet it again, whatever became of a retry.
         if unknown := _next_unknown(frame, call.id):
-            attempt.told[call.id] = unknown.seq
+            frame.meet(call.id, unknown.seq)
             if retriable:
                 frame.give_back(key)
-            await trio.lowlevel.checkpoint()
+            await trio.lowlevel.cancel_shielded_checkpoint()
             return _outcome(tool, unknown.status, unknown.result)
         if call.finished or (call.status == "interrupted" and not tool.idempotent):
             try:
@@ -104,11 +104,14 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
     finally:
         if call.open and not attempt.sealed:
             end_call(attempt, call, cut_off_status(call), None)
-        if call.status == "skipped" or (call.status == "interrupted" and retriable):
+        # A replay does not meet a cancel again, so the retry of a sub-agent resumes it, as a restart does.
+        resumable = tool.idempotent and call.result is None
+        if call.status == "skipped" or (call.status == "interrupted" and (retriable or resumable)):
             frame.give_back(key)
         if call.status == "interrupted":
             attempt.unsure[signature] = True
-            attempt.told[id] = attempt.actor.state.seq
+            if call.result is not None:
+                frame.meet(id, attempt.actor.state.seq)
     return _outcome(tool, call.status, result)
 
 
@@ -234,8 +237,8 @@ def report_call(frame: Frame, given_key: str, name: str, args: Json, status: str
         raise InvalidInput(f"{status!r} is not a status that a call can be given")
     values.check_name(name, "the call's name")
     args = values.copy(args, f"the arguments of {name}", attempt.host.limits.argument_bytes)
-    # An external agent does not replay, and may use the same key for another call after a restart.
-    key = values.digest(frame.turn.slice, attempt.number, values.check_name(given_key, "the key"))
+    # An external agent does not replay, and may use the same key for another call when it runs again.
+    key = values.digest(frame.turn.slice, frame.turn._began, values.check_name(given_key, "the key"))
     if key not in turn.ids_by_key:
         attempt.emit(
             e.CallOpened, attempt.new_id("", len(turn.calls)), name, args, key, "external", frame.turn.slice

@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+import trio
+
 from ..core import events as e
-from ..core.errors import KeyConflict
+from ..core.errors import KeyConflict, leaves
 from ..core.values import Json, check_name, digest
 from .attempt import Attempt
 
@@ -20,6 +22,21 @@ if TYPE_CHECKING:
     from .turn import Turn
 
 current_frame: ContextVar[Frame | None] = ContextVar("turn_kernel_frame", default=None)
+
+
+def is_cancel(error: BaseException | None) -> bool:
+    return error is not None and any(isinstance(leaf, trio.Cancelled) for leaf in leaves(error))
+
+
+def return_unreached(attempt: Attempt, prefix: str, reads: int) -> None:
+    """Messages that were read under `prefix` before, and not reached this time, go back in the inbox."""
+    earlier = attempt.turn.reads.get(prefix)
+    if earlier and not attempt.sealed and next(reversed(earlier)) > reads:
+        missed = [message for number, read in earlier.items() if number > reads for message in read]
+        attempt.emit(e.InboxRead, prefix, reads + 1, 0)
+        for old in missed:
+            id = digest(old.message_id, attempt.number)
+            attempt.emit(e.Steered, id, old.text, old.directory, old.principal, old.metadata)
 
 
 class Frame:
@@ -30,6 +47,7 @@ class Frame:
         "_spare",
         "_steps",
         "_token",
+        "_told",
         "attempt",
         "call_id",
         "closed",
@@ -52,27 +70,26 @@ class Frame:
         self._counts: dict[str, int] = {}
         self._spare: dict[str, list[str]] | None = None
         self._steps: set[str] | None = None
+        self._told: dict[str, int] | None = None
         self._reads = self._reads_noted = 0
 
     def __enter__(self) -> Frame:
         self._token = current_frame.set(self)
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.prefix in self.attempt.turn.reads and is_cancel(error):
+            # A retry resumes it, and must read the same. Otherwise the turn's end sees to its messages.
+            cut_short, self.closed = self.attempt.cut_short, True
+            cut_short[self.prefix] = max(self._reads, cut_short.get(self.prefix, 0))
+        else:
+            self.close()
         current_frame.reset(self._token)
 
     def close(self) -> None:
-        """Messages that an earlier attempt read here, and this one never reached, go back in the inbox."""
         self.closed = True
-        attempt = self.attempt
-        earlier = attempt.turn.reads.get(self.prefix)
-        if earlier and not attempt.sealed and next(reversed(earlier)) > self._reads:
-            missed = [message for number, read in earlier.items() if number > self._reads for message in read]
-            attempt.emit(e.InboxRead, self.prefix, self._reads + 1, 0)
-            for old in missed:
-                id = digest(old.message_id, attempt.number)
-                attempt.emit(e.Steered, id, old.text, old.directory, old.principal, old.metadata)
+        self.attempt.cut_short.pop(self.prefix, None)
+        return_unreached(self.attempt, self.prefix, self._reads)
 
     def key(self, sort: str, given: str | None, *content: Json) -> str:
         """A given key stands for one thing. Without one, equal things are told apart by occurrence."""
@@ -103,7 +120,12 @@ class Frame:
 
     def last_met(self, call_id: str) -> int:
         """The seq up to which this call's unknown outcomes are behind the code in this frame."""
-        return max(self.since, self.attempt.told.get(call_id, 0))
+        return max(self.since, self._told.get(call_id, 0)) if self._told else self.since
+
+    def meet(self, call_id: str, seq: int) -> None:
+        """The code in this frame is told of the unknown outcome that was recorded at `seq`."""
+        self._told = self._told or {}
+        self._told[call_id] = seq
 
     def tries(self, key: str) -> int:
         """How many times the step `key` has raised after using its frame."""

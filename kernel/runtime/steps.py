@@ -10,7 +10,7 @@ import trio
 from ..core import events as e
 from ..core import values
 from ..core.values import Json
-from .frames import Frame
+from .frames import Frame, is_cancel
 
 
 async def run_step(frame: Frame, key: str, fn: Callable[[], Any], wait: bool) -> Json:
@@ -45,8 +45,9 @@ async def _record(frame: Frame, key: str, occurrence: str, fn: Callable[[], Any]
                 value = await value
         data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
         await attempt.room()
-    except BaseException:
-        if inner.used:
+    except BaseException as error:
+        # A cancel may fall elsewhere in a replay, so its retry resumes this try, as a restart does.
+        if inner.used and not is_cancel(error):
             frame.count_try(occurrence)
         raise
     id = attempt.new_id("s", len(attempt.turn.steps))

@@ -21,7 +21,7 @@ from ..core.values import Json
 from . import asks, calls, processes, steps
 from .attempt import BACKLOG_CHARACTERS, Attempt
 from .children import Command, Variables
-from .frames import Frame, current_frame
+from .frames import Frame, current_frame, return_unreached
 from .services import Service, Start
 from .speech import Channel
 from .tools import Tool
@@ -42,13 +42,25 @@ SECONDS_PER_YIELD = 0.025
 class Turn:
     """One attempt at answering a message. A sub-agent gets one too, whose `slice` is its call's id."""
 
-    __slots__ = ("_attempt", "_frame", "_now", "_pacer", "_text", "_uses", "images", "input", "slice")
+    __slots__ = (
+        "_attempt",
+        "_began",
+        "_frame",
+        "_now",
+        "_pacer",
+        "_text",
+        "_uses",
+        "images",
+        "input",
+        "slice",
+    )
 
     def __init__(self, attempt: Attempt, input: str, images: Sequence[Image], slice: str | None) -> None:
         self.input = input
         self.images = images
         self.slice = slice
         self._attempt = attempt
+        self._began = attempt.actor.state.seq  # Tells this run of the agent or sub-agent from any other.
         self._frame: Frame | None = Frame(self, attempt, f"{slice}\n" if slice else "", None)
         self._text: Channel = (e.SliceTextAdded if slice else e.TextAdded, slice)
         self._now = attempt.host.environment.now
@@ -166,6 +178,7 @@ class Turn:
 
     async def unsay(self, text: int, reasoning: int = 0) -> None:
         """Take back that many characters from the end of the text and of the reasoning."""
+        await self._pause()
         await self._enter()
         self._attempt.speech.flush()
         speaker = self._attempt.turn.speaker(self.slice)
@@ -173,7 +186,6 @@ class Turn:
         values.check_count(reasoning, "the reasoning to take back", len(speaker.reasoning))
         if text or reasoning:
             self._attempt.emit(e.TextRemoved, text, reasoning, self.slice)
-        await self._attempt.pace()
 
     # Work
 
@@ -251,7 +263,7 @@ class Turn:
         if call_id is not None and call_id not in self._attempt.turn.calls:
             raise InvalidInput(f"this turn has no call {call_id!r}")
         details = self._about(prompt, details)
-        key = frame.key("confirm", key, prompt, call_id, details)
+        key = asks.key_for(frame, "confirm", key, prompt, call_id, details)
         with asks.delivering(frame, key):
             state = await asks.ask(
                 self._attempt, key, prompt, asks.YES_OR_NO, timeout, call_id or frame.call_id, details
@@ -301,7 +313,7 @@ class Turn:
         if inspect.iscoroutinefunction(check):
             raise InvalidInput("check must be a plain function, not an async one")
         details = self._about(prompt, details)
-        key = frame.key("ask", key, prompt, schema, details)
+        key = asks.key_for(frame, "ask", key, prompt, schema, details)
         rules = asks.rules(None if plain else cls, check)
         with asks.delivering(frame, key):
             state = await asks.ask(self._attempt, key, prompt, schema, timeout, frame.call_id, details, rules)
@@ -338,6 +350,8 @@ class Turn:
 
         Report None when a request begins, so that a cut-off request counts as unknown rather than as free.
         """
+        if not self._may_run_on():
+            await self._pause()
         await self._enter()
         for count in (input_tokens, output_tokens):
             if count is not None:
@@ -346,8 +360,6 @@ class Turn:
         self._attempt.emit(
             e.UsageReported, values.check_name(request, "the request"), input_tokens, output_tokens
         )
-        if not self._may_run_on():
-            await self._pause()
         return request
 
     async def report_call(
@@ -381,6 +393,8 @@ class Turn:
         frame, self._frame = self._frame, None
         assert frame is not None
         frame.close()
+        for prefix, reads in self._attempt.cut_short.items():
+            return_unreached(self._attempt, prefix, reads)
 
     async def _enter(self) -> Frame:
         """The frame that the caller is in, once the turn may act. Yields only as `Attempt.room` does."""
