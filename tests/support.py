@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import trio
 
 
 def require(found, what):
@@ -34,3 +35,10 @@ async def whole_log(session):
         while len(log) < last:
             log.append(await anext(events))
     return log
+
+
+async def eventually(condition):
+    """For states that announce themselves with no event."""
+    with trio.fail_after(60):
+        while not condition():
+            await trio.sleep(0.01)

@@ -1,18 +1,22 @@
 """What ends is freed at once. The cycle collector counts objects, so it would let megabytes pile up."""
 
 import gc
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 import kernel
+from kernel.cli import collector
 from kernel.core.fold import TurnState
 from kernel.models import Scripted, ToolCall
 from kernel.net.link import Link
+from kernel.runtime.nurseries import plain_errors
 from kernel.smooth import PROTOCOL
+from tests.models.providers import Refuses, serving
 from tests.net.harness import raw, served
-from tests.runtime.agents import echo, raised, recording
-from tests.support import first
+from tests.runtime.agents import echo, raised, recording, run
+from tests.support import eventually, first
 
 EFFECT = recording([])
 ASSISTANT = kernel.Assistant(
@@ -95,3 +99,62 @@ async def test_nothing_holds_a_connection_that_has_closed(path, begin, text, no_
         await client.receive()
         assert alive(Link)
     assert not alive(Link)
+
+
+def raising(error):
+    def tool():
+        raise error
+
+    return lambda turn: turn.call(kernel.tool(tool), {})
+
+
+async def cancelled_in_nursery(turn):
+    with trio.move_on_after(0), plain_errors():
+        async with trio.open_nursery():
+            await trio.sleep_forever()
+
+
+FAILURES = {
+    "synchronous tool": raising(ValueError),
+    "unknown outcome": raising(kernel.OutcomeUnknown),
+    "plain errors": cancelled_in_nursery,
+    "dead child": kernel.AcpAgent(["true"]),
+}
+
+
+async def fail_and_be_freed(agent):
+    async with kernel.open_kernel(agent, store=":memory:") as k:
+        await run(await k.session())
+        await eventually(lambda: not alive(kernel.Turn, TurnState))
+
+
+@pytest.mark.parametrize("name", FAILURES)
+async def test_no_error_holds_its_turn(name, no_collector):
+    await fail_and_be_freed(FAILURES[name])
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic"])
+async def test_no_refused_request_holds_its_turn(dialect, no_collector):
+    async with serving(dialect, Refuses(400)) as mock:
+        await fail_and_be_freed(kernel.Assistant(mock.model()))
+
+
+async def test_a_server_collects_users_cycles_when_it_has_worked_and_not_when_idle(
+    no_collector, autojump_clock, monkeypatch
+):
+    class Knot:
+        def __init__(self):
+            self.itself = self
+
+    cpu = [0]
+    monkeypatch.setattr(collector, "time", SimpleNamespace(process_time=lambda: cpu[0]))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(collector.sweep)
+        await trio.sleep(10)
+        Knot()
+        await trio.sleep(3600)
+        assert alive(Knot)
+        cpu[0] += collector.LEAST_SECONDS_BETWEEN
+        await trio.sleep(10)
+        assert not alive(Knot)
+        nursery.cancel_scope.cancel()

@@ -105,11 +105,11 @@ class McpServer:
                 try:
                     return await work(service.value)
                 except Stale as error:
-                    stale = error
+                    stale = str(error)
                 finally:
                     if service.value.lost:
                         service.discard()
-        raise ProcessFailed(str(stale))
+        raise ProcessFailed(stale)
 
 
 def _chosen(choice: Choice, name: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from pathlib import Path
 
 import orjson
@@ -96,7 +97,7 @@ class Peer:
             what = what or describe_exit(returncode)
             await self._errors_ended.wait()
         self.failure = self.failure or self.fault(what or "closed its output")
-        raise self.failure
+        raise copy(self.failure)  # The one that is kept must have no traceback, which would be a cycle.
 
     async def _read_lines(self, receive: Callable[[bytes], Awaitable[None]]) -> str | None:
         partial = bytearray()

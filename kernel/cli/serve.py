@@ -1,7 +1,6 @@
 """`turn-kernel serve`"""
 
 import faulthandler
-import gc
 import logging
 import os
 import resource
@@ -23,7 +22,7 @@ from ..net.connection import Protocol
 from ..net.methods import NATIVE
 from ..net.server import Server, listen, serve
 from ..runtime.kernel import DEFAULT_STORE, open_kernel
-from . import tokens
+from . import collector, tokens
 from .arguments import DEFAULT_URL
 from .loading import choose_agent, load
 from .terminal import plain
@@ -135,8 +134,8 @@ def _prepare_process(log_level: str) -> None:
     with suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if most < 0 else most, most))
-    gc.freeze()
-    gc.set_threshold(20_000)
+    collector.collect_seldom()
+    trio.lowlevel.spawn_system_task(collector.sweep)
 
 
 def _stop_on_signal(deadline: float) -> trio.Event:

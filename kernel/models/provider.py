@@ -145,7 +145,10 @@ class Provider:
             return Reply(calls, scrub(reply.cut_off, key), scrub(reply.native, key))
         # Raised out here, because the SDK's error may quote the key and must not stay on as the context.
         failed.args = (scrub(f"{self.name}: {failed}", self._key)[:REASON_CHARACTERS],)
-        raise failed
+        try:
+            raise failed
+        finally:
+            del failed  # Its traceback holds this frame, and so the whole request.
 
     async def _run(self, exchange: Exchange) -> Reply:
         body = {name: value for name, value in (exchange.body | self._options).items() if value is not None}

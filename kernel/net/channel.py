@@ -82,6 +82,7 @@ class Channel:
         if self.lost is None:
             self.lost = reason
             self.link.abort()
+            self._parts.clear()
             receivers, self._receivers = self._receivers, {}
             for receiver in receivers.values():
                 receiver(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -184,8 +185,8 @@ async def _run(
         # An error from cleaning up after a cancel says nothing about whether the tool took effect.
         await trio.lowlevel.checkpoint_if_cancelled()
         if timer is None or not timer.cancel_called:
-            unknown = [leaf for leaf in leaves(error) if isinstance(leaf, OutcomeUnknown)]
-            return ("interrupted", _message(unknown[0])[:120]) if unknown else ("failed", _message(error))
+            unknown = [_message(leaf) for leaf in leaves(error) if isinstance(leaf, OutcomeUnknown)]
+            return ("interrupted", unknown[0][:120]) if unknown else ("failed", _message(error))
     return "interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown"
 
 
@@ -195,13 +196,25 @@ def _message(error: BaseException) -> str:
 
 
 async def _in_thread(attempt: Attempt, function: Callable[[], Any], release: Callable[[], None]) -> object:
-    def in_thread() -> tuple[object]:
-        attempt.check()  # A cancel can be acknowledged while the thread is still waking.
-        return (function(),)
+    # An error that Trio carried back would be left in a cycle, with the tool's locals and the whole turn.
+    raised: deque[BaseException] = deque()
 
-    (result,) = await trio.to_thread.run_sync(
-        in_thread, abandon_on_cancel=True, limiter=attempt.host.any_threads
-    )
+    def in_thread() -> tuple[object]:
+        try:
+            attempt.check()  # A cancel can be acknowledged while the thread is still waking.
+            return (function(),)
+        except BaseException as error:
+            raised.append(error)
+            return (None,)
+
+    try:
+        (result,) = await trio.to_thread.run_sync(
+            in_thread, abandon_on_cancel=True, limiter=attempt.host.any_threads
+        )
+        if raised:
+            raise raised[0]
+    finally:
+        raised = deque(maxlen=0)  # An abandoned thread's error goes nowhere.
     release()
     if inspect.iscoroutine(result):  # An async function behind a plain decorator.
         if attempt.sealed:

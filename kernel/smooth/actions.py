@@ -217,9 +217,9 @@ class Actions:
     async def submit_interaction(self, request: Request) -> None:
         request_id, name, id = map(request.required, ("requestId", "sessionId", "interactionId"))
         relay = await self._follow((await self._conversations.find(name)).session)
-        none_open = Refusal("NO_PENDING_INTERACTION", "this session has no open interaction")
+        none_open = partial(Refusal, "NO_PENDING_INTERACTION", "this session has no open interaction")
         if relay is None or not (asks := relay.interactions()):
-            raise none_open
+            raise none_open()
         if (ask := asks.get(id)) is None or request.text("kind") not in ("", prompts.card(ask)[0]):
             raise Refusal(
                 "INTERACTION_MISMATCH", "the open interaction has another id, or is of another kind"
@@ -240,7 +240,7 @@ class Actions:
         except InvalidAnswer as error:
             problems = list(error.errors.items())
         except StaleAsk:
-            raise none_open from None
+            raise none_open() from None
         self._send(prompts.invalid(request.id or request_id, ask, problems))
 
     async def _answer(

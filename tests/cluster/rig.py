@@ -88,10 +88,3 @@ class Rig:
             await turn.say(label)
 
         return agent
-
-
-async def eventually(condition):
-    """For states that announce themselves with no event."""
-    with trio.fail_after(60):
-        while not condition():
-            await trio.sleep(0.01)

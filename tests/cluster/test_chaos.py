@@ -20,9 +20,7 @@ from kernel.stores.shared import LEASE_SECONDS
 from kernel.testing import check_log
 from tests.postgres import empty_store, shared_server
 from tests.servers import TOKEN, ServerProcess
-from tests.support import first, until, whole_log
-
-from .rig import eventually
+from tests.support import eventually, first, until, whole_log
 
 ROUNDS = int(os.environ.get("TURN_KERNEL_CHAOS_ROUNDS", 4))
 CLIENTS = 12

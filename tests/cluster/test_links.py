@@ -9,9 +9,7 @@ import kernel
 from kernel.stores import postgres
 from kernel.testing import check_log
 from tests.postgres import query, shared_server
-from tests.support import first, whole_log
-
-from .rig import eventually
+from tests.support import eventually, first, whole_log
 
 pytestmark = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 

@@ -8,9 +8,9 @@ import trio.testing
 
 import kernel
 from kernel.testing import check_log
-from tests.support import first, until, whole_log
+from tests.support import eventually, first, until, whole_log
 
-from .rig import Address, eventually
+from .rig import Address
 
 in_memory = pytest.mark.parametrize("url", ["memory"], indirect=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from pathlib import Path
 
 import trio
@@ -60,7 +61,7 @@ class Connection:
                         await listen(message)
                     elif message["method"] == PERMISSION:
                         self.permit(message["id"], None)
-        raise self.peer.failure or self.peer.fault("was stopped")
+        raise copy(self.peer.failure) or self.peer.fault("was stopped")
 
     def permit(self, id: str | int, option: Json) -> None:
         """Answer a permission request with one of its options, or with None as cancelled."""
