@@ -178,7 +178,6 @@ class Turn:
 
     async def unsay(self, text: int, reasoning: int = 0) -> None:
         """Take back that many characters from the end of the text and of the reasoning."""
-        await self._pause()
         await self._enter()
         self._attempt.speech.flush()
         speaker = self._attempt.turn.speaker(self.slice)
@@ -186,6 +185,7 @@ class Turn:
         values.check_count(reasoning, "the reasoning to take back", len(speaker.reasoning))
         if text or reasoning:
             self._attempt.emit(e.TextRemoved, text, reasoning, self.slice)
+        await trio.lowlevel.cancel_shielded_checkpoint()  # A retry would take back more.
 
     # Work
 
