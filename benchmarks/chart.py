@@ -5,7 +5,7 @@ from html import escape
 
 from .tables import Row
 
-LABELS, BARS, LINE = 470, 300, 24
+LABELS, BARS, LINE = 520, 300, 24
 
 
 def draw(rows: Iterable[Row]) -> str:
