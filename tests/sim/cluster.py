@@ -55,6 +55,7 @@ class ClusterWorld(World):
         self._cluster = MemoryCluster(self.sim.store)
         self._numbers = count(1)
         self._faulty = set()
+        self._paused = 0
         self._troubled_at = self.sim.now() - TAKEOVER_SECONDS
         self.other, self.node = self.start_node(), self.start_node()
 
@@ -97,8 +98,9 @@ class ClusterWorld(World):
 
     def pass_time(self, seconds, *, smoothly):
         super().pass_time(seconds, smoothly=smoothly)
-        if seconds > 2 or self._troubled():
-            # Time that is jumped over does not count toward a takeover.
+        self._paused = 0 if smoothly else self._paused + seconds
+        if max(seconds, self._paused) > 2 or self._troubled():
+            # A node that was paused, in one jump or several, waits a whole lease before it takes over.
             self._troubled_at = self.sim.now()
 
     def _troubled(self):
