@@ -63,27 +63,26 @@ async def ask(
     return state
 
 
-def key_for(frame: Frame, sort: str, given: str | None, *content: Json) -> str:
-    """Passes over an ask that the agent gave up on and whose time has run out, as a replay then does too."""
-    turn, now = frame.attempt.turn, frame.attempt.host.environment.now()
-    while True:
-        key = frame.key(sort, given, *content)
-        state = _under(turn, key) if given is None else None
-        if not (
-            state and state.outcome == "released" and not state.resumable and state.ask.expires_at <= now
-        ):
-            return key
-
-
 @contextmanager
-def delivering(frame: Frame, key: str) -> Iterator[None]:
-    """An ask that a cancel cuts off goes to the next asking, answered or not, as it would in a replay."""
+def keyed(frame: Frame, sort: str, given: str | None, *content: Json) -> Iterator[str]:
+    """The key for one asking. If a cancel cuts it off, the next asking takes it over, as in a replay."""
+    turn, now = frame.attempt.turn, frame.attempt.host.environment.now()
+    key = frame.key(sort, given, *content)
+    while given is None and _lapsed(_under(turn, key), now):
+        key = frame.key(sort, given, *content)
     try:
-        yield
+        yield key
     except BaseException:
-        if (state := _under(frame.attempt.turn, key)) and state.outcome is not None:
+        if (state := _under(turn, key)) and state.outcome is not None:
             frame.give_back(key)
         raise
+
+
+def _lapsed(state: AskState | None, now: float) -> bool:
+    """Whether the agent gave up on it and its time has run out, so that asking again is a new ask."""
+    if state is None or state.outcome != "released" or state.resumable:
+        return False
+    return state.ask.expires_at <= now
 
 
 def _under(turn: TurnState, key: str) -> AskState | None:

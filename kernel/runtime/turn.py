@@ -263,8 +263,7 @@ class Turn:
         if call_id is not None and call_id not in self._attempt.turn.calls:
             raise InvalidInput(f"this turn has no call {call_id!r}")
         details = self._about(prompt, details)
-        key = asks.key_for(frame, "confirm", key, prompt, call_id, details)
-        with asks.delivering(frame, key):
+        with asks.keyed(frame, "confirm", key, prompt, call_id, details) as key:
             state = await asks.ask(
                 self._attempt, key, prompt, asks.YES_OR_NO, timeout, call_id or frame.call_id, details
             )
@@ -313,9 +312,8 @@ class Turn:
         if inspect.iscoroutinefunction(check):
             raise InvalidInput("check must be a plain function, not an async one")
         details = self._about(prompt, details)
-        key = asks.key_for(frame, "ask", key, prompt, schema, details)
         rules = asks.rules(None if plain else cls, check)
-        with asks.delivering(frame, key):
+        with asks.keyed(frame, "ask", key, prompt, schema, details) as key:
             state = await asks.ask(self._attempt, key, prompt, schema, timeout, frame.call_id, details, rules)
         if state.outcome == "declined":
             raise AskDeclined("the person declined to answer")
