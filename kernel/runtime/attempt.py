@@ -180,6 +180,7 @@ class Attempt:
 
     async def recall(self, id: str, inline: Json, size: int | None) -> Json:
         """A copy of one of this turn's recorded values. With a `size`, it lies apart from the log."""
+        await trio.lowlevel.checkpoint()
         if size is None:
             return clone(inline)
         await self.saved()

@@ -89,7 +89,6 @@ async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, 
             return _outcome(tool, unknown.status, unknown.result)
         if call.finished or (call.status == "interrupted" and not tool.idempotent):
             try:
-                await trio.lowlevel.checkpoint()
                 recalled = await attempt.recall(call.id, call.result, call.size)
             except BaseException:
                 frame.give_back(key)

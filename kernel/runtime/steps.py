@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import orjson
-import trio
 
 from ..core import events as e
 from ..core import values
@@ -22,7 +21,6 @@ async def run_step(frame: Frame, key: str, fn: Callable[[], Any], wait: bool) ->
             if (step := attempt.turn.steps.get(full_key)) is None:
                 value = await _record(frame, key, occurrence, fn)
             else:
-                await trio.lowlevel.checkpoint()
                 value = await attempt.recall(step.step_id, step.value, step.size)
             # The agent may act on the value, which running `fn` again would not give back.
             if wait and attempt.turn.steps[full_key].seq > attempt.actor.head.seq:
