@@ -44,6 +44,15 @@ async def insist(operation, seconds=1):
     return await operation()
 
 
+def slow_at_first(runs, **options):
+    @kernel.tool(**options)
+    async def slow():
+        runs.append(None)
+        await trio.sleep(2 * (len(runs) == 1))
+
+    return slow
+
+
 def inside(sort, turn, body):
     if sort == "step":
         return turn.step("work", lambda: body(turn))
@@ -112,11 +121,7 @@ def test_an_ask_that_was_given_up_does_not_pass_on_a_deadline_that_is_over():
 @pytest.mark.parametrize("seed", range(4))
 def test_a_cancel_does_not_hide_a_replayed_timeout(idempotent, seed):
     runs, outcomes = [], []
-
-    @kernel.tool(timeout=1, idempotent=idempotent)
-    async def slow():
-        runs.append(None)
-        await trio.sleep(2 * (len(runs) == 1))
+    slow = slow_at_first(runs, timeout=1, idempotent=idempotent)
 
     async def work(turn):
         async def cancel():
@@ -134,12 +139,7 @@ def test_a_cancel_does_not_hide_a_replayed_timeout(idempotent, seed):
 
 
 def test_a_cancelled_tool_meets_the_same_timeouts_when_it_is_retried_as_in_a_replay():
-    runs, seen = [], []
-
-    @kernel.tool(timeout=0.1, idempotent=True)
-    async def slow():
-        runs.append(None)
-        await trio.sleep(2 * (len(runs) == 1))
+    slow, seen = slow_at_first([], timeout=0.1, idempotent=True), []
 
     async def body(turn):
         outcome = await raised(turn.call(slow))
