@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import trio
 
 import kernel
-from kernel.runtime.turn import Agent
+from kernel.runtime.turns.turn import Agent
 
 from .harness import ROOT, server
 from .scale import each, seconds

@@ -59,12 +59,12 @@ from .core.events import (
 from .core.limits import Limits
 from .core.records import Ask, CallRecord, Image, SessionInfo, Snapshot, TurnRecord, Usage
 from .net.errors import CannotListen, InternalError, Unreachable
-from .runtime.api import Kernel, Session
-from .runtime.calls import current_call
+from .processes.run import ProcessResult
+from .runtime.interface import Kernel, Session
 from .runtime.kernel import open_kernel
-from .runtime.processes import ProcessResult
-from .runtime.tools import Tool, tool
-from .runtime.turn import Turn
+from .runtime.turns.calls import current_call
+from .runtime.turns.tools import Tool, tool
+from .runtime.turns.turn import Turn
 
 __all__ = [
     "AcpAgent",

@@ -8,8 +8,8 @@ from functools import partial
 from ..core.errors import InvalidInput, LimitExceeded
 from ..core.values import Json, check_count, check_text
 from ..models.base import Model, ModelError, Reply, Request
-from ..runtime.tools import Tool
-from ..runtime.turn import Turn
+from ..runtime.turns.tools import Tool
+from ..runtime.turns.turn import Turn
 from . import toolbox
 from .conversation import Conversation
 from .history import HistoryRule, RecentTurns, chosen_window

@@ -1,7 +1,7 @@
 """What one turn shows its model: earlier turns and its own transcript, within a budget that they share."""
 
 from ..models.base import Message
-from ..runtime.turn import Turn
+from ..runtime.turns.turn import Turn
 from .history import RecentTurns, Window
 from .transcript import LEAST_BUDGET, Transcript
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from ..core.records import TurnRecord
 from ..models.base import Message
-from ..runtime.turn import Turn
+from ..runtime.turns.turn import Turn
 from .transcript import Transcript, transcript_of
 
 HistoryRule = Callable[[Turn], Awaitable[Sequence[TurnRecord | str]]]

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..core.errors import InvalidInput, MissingExtra, ProcessFailed
 from ..core.values import Json, check_seconds, digest
-from ..runtime.calls import current_call
-from ..runtime.children import Command, Variables, split_command, with_variables
+from ..processes.child import Command, Variables, split_command, with_variables
 from ..runtime.directories import StrPath
-from ..runtime.tools import Tool
-from ..runtime.turn import Turn
+from ..runtime.turns.calls import current_call
+from ..runtime.turns.tools import Tool
+from ..runtime.turns.turn import Turn
 from .stdio import START_SECONDS
 from .transcript import legal_name
 

@@ -4,7 +4,7 @@ import random
 
 from ..models.base import Model, ModelError, Reply, Request
 from ..runtime import tracing
-from ..runtime.turn import Turn
+from ..runtime.turns.turn import Turn
 from .transcript import clip
 
 FIRST_DELAY_SECONDS = 1.0

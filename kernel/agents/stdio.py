@@ -15,8 +15,8 @@ from ..core.errors import ProcessFailed
 from ..core.limits import MIB
 from ..core.values import Json
 from ..models.scrubbing import SHORTEST_KEY
-from ..runtime.children import Child, describe_exit, open_child
-from ..runtime.processes import ERROR_BYTES, Output
+from ..processes.child import Child, describe_exit, open_child
+from ..processes.run import ERROR_BYTES, Output
 
 START_SECONDS = 60.0
 LINE_BYTES = 32 * MIB

@@ -19,11 +19,11 @@ from ..core.errors import (
     ToolFailed,
 )
 from ..core.values import Json
+from ..exception_groups import plain_errors
 from ..models.base import ToolCall, ToolSpec
-from ..runtime.calls import current_call
-from ..runtime.nurseries import plain_errors
-from ..runtime.tools import Tool, tool
-from ..runtime.turn import Turn
+from ..runtime.turns.calls import current_call
+from ..runtime.turns.tools import Tool, tool
+from ..runtime.turns.turn import Turn
 from .transcript import Outcome, call_key, clip, legal_name
 
 SHOWN_CHARACTERS = 500

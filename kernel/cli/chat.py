@@ -12,10 +12,10 @@ import trio
 from ..core import events as e
 from ..core.errors import KernelError
 from ..core.records import Ask, Snapshot
+from ..exception_groups import plain_errors
 from ..net.client import connect
 from ..net.supervisor import State
-from ..runtime.api import Session, Subscription
-from ..runtime.nurseries import plain_errors
+from ..runtime.interface import Session, Subscription
 from .forms import Form
 from .tokens import client_token
 from .transcript import Transcript

@@ -6,9 +6,9 @@ from contextlib import suppress
 from ..core.errors import StoreError, UnknownSession
 from ..core.events import value_apart
 from ..core.fold import SessionState
-from ..runtime.archive import Archive, head_at
-from ..runtime.offline import offline_kernel, open_archive
-from ..stores.sqlite import SqliteStore
+from ..runtime.inspection import offline_kernel, open_archive
+from ..runtime.reading.archive import Archive, head_at
+from ..stores.sqlite.store import SqliteStore
 from ..testing.invariants import LogChecker
 from .sessions import every_session
 from .terminal import one_line, print_json

@@ -6,9 +6,9 @@ import attrs
 import trio
 
 from ..core.errors import AskDeclined, AskExpired, OutcomeUnknown, ToolDenied
-from ..runtime.calls import current_call
-from ..runtime.tools import tool
-from ..runtime.turn import Turn
+from ..runtime.turns.calls import current_call
+from ..runtime.turns.tools import tool
+from ..runtime.turns.turn import Turn
 
 
 @tool(confirm=True)

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from ..core.errors import InvalidInput, KernelError, describe
-from ..runtime.turn import Agent, check_agent
+from ..runtime.turns.turn import Agent, check_agent
 
 
 def load(spec: str) -> Any:

@@ -11,9 +11,9 @@ from attrs import asdict
 from ..core.errors import InvalidInput, SessionBusy, UnknownTurn
 from ..core.records import SessionInfo
 from ..core.values import check_count, check_name
-from ..runtime.api import Kernel
-from ..runtime.offline import offline_kernel, open_archive
-from ..runtime.transfer import import_sessions
+from ..runtime.inspection import offline_kernel, open_archive
+from ..runtime.interface import Kernel
+from ..runtime.reading.copies import import_sessions
 from .terminal import one_line, print_json
 from .tokens import client_token
 

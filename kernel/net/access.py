@@ -13,7 +13,7 @@ from ..core.records import SessionInfo
 from ..core.values import Json, check_name
 from ..runtime.environment import random_id
 from ..runtime.kernel import LocalKernel
-from ..runtime.session import LocalSession
+from ..runtime.local_session import LocalSession
 
 T = TypeVar("T")
 Action = Literal["create", "list", "read", "send", "answer", "cancel", "set_directory", "fork", "delete"]

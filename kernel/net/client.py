@@ -14,9 +14,9 @@ from ..core.commands import Answer, Cancel, Command, Send, SetDirectory
 from ..core.errors import InvalidInput, UnknownSession
 from ..core.records import Image, SessionInfo, Snapshot
 from ..core.values import Json, check_count, check_name
-from ..runtime.api import Kernel, Session
+from ..exception_groups import plain_errors
 from ..runtime.environment import random_id
-from ..runtime.nurseries import plain_errors
+from ..runtime.interface import Kernel, Session
 from .subscription import RemoteSubscription
 from .supervisor import Address, Dial, State, Supervisor
 

@@ -10,7 +10,7 @@ from wsproto.connection import ConnectionState
 from wsproto.events import CloseConnection, Event, Ping, Pong
 from wsproto.utilities import ProtocolError
 
-from ..runtime.nurseries import plain_errors
+from ..exception_groups import plain_errors
 from .deflate import Deflating
 from .outbox import Flusher, Outbox
 

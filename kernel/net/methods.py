@@ -15,7 +15,7 @@ from ..core.errors import InvalidInput, KernelError
 from ..core.events import Event, TurnEnded
 from ..core.records import Image
 from ..core.values import Json, check_name
-from ..runtime.session import LocalSession
+from ..runtime.local_session import LocalSession
 from .access import Action, name_or_new
 from .connection import Connection, Protocol
 from .rpc import UNKNOWN_METHOD, Id, Peer, Request, error_json, notification

@@ -12,8 +12,8 @@ import trio
 
 from ..core.errors import InvalidInput
 from ..core.values import check_count
+from ..exception_groups import plain_errors
 from ..runtime.kernel import LocalKernel
-from ..runtime.nurseries import plain_errors
 from . import http
 from .access import OPERATOR, Access, Authorize, Principal, identify
 from .connection import PARTING_SECONDS, TICK_SECONDS, Connection, Protocol, log

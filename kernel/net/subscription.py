@@ -9,7 +9,7 @@ from ..core.codec import event_from_json
 from ..core.errors import InvalidInput, KernelError
 from ..core.events import Event
 from ..core.values import Json, check_count, check_name
-from ..runtime.api import Subscription
+from ..runtime.interface import Subscription
 from .channel import Channel, error_from
 from .supervisor import Supervisor
 

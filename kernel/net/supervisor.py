@@ -19,7 +19,7 @@ from trio_websocket import ConnectionRejected
 from ..core.errors import InvalidInput, KernelClosed, KernelError, NotAuthorized, describe
 from ..core.limits import Limits
 from ..core.values import Json
-from ..runtime.nurseries import plain_errors
+from ..exception_groups import plain_errors
 from .channel import Channel, Lost
 from .errors import Unreachable
 from .link import Link

@@ -12,18 +12,18 @@ import trio
 
 from ..core.errors import BrokenInvariant, KernelClosed, KernelError, describe
 from ..core.limits import Limits
+from ..processes.pool import Services
 from ..stores.base import Store
-from .archive import Archive
 from .directories import Directories
 from .environment import Environment
-from .journal import Journal
-from .services import Services
-from .speech import Pacer
-from .subscriptions import Hub
+from .reading.archive import Archive
+from .reading.subscriptions import Hub
+from .sessions.journal import Journal
+from .turns.text import Pacer
 
 if TYPE_CHECKING:
-    from .actor import Actor
-    from .turn import Agent
+    from .sessions.actor import Actor
+    from .turns.turn import Agent
 
 log = logging.getLogger("kernel")
 
@@ -50,7 +50,7 @@ class Host:
         self.hub = Hub(self.archive)
         self.journal = Journal(store, self.fail)
         self.pacer = Pacer(environment.now)
-        self.services = Services(self)
+        self.services = Services(limits, self.spawn, self.interrupt)
         self.token = trio.lowlevel.current_trio_token()
         # Each attempt limits its own. Trio's default limit would let abandoned threads hold up everyone.
         self.any_threads = trio.CapacityLimiter(math.inf)

@@ -12,19 +12,19 @@ from ..core.errors import InvalidInput, KernelClosed
 from ..core.limits import Limits
 from ..core.records import SessionInfo
 from ..core.values import Json
+from ..exception_groups import plain_errors
 from ..stores import open_store
 from ..stores.base import Store
 from ..stores.shared import SharedStore
-from .api import Kernel
-from .archive import new_head
-from .cluster import Cluster
+from .cluster.node import Cluster
 from .directories import Directories, StrPath
-from .dispatch import Dispatcher
 from .environment import Environment
 from .host import Host, log
-from .nurseries import plain_errors
-from .session import LocalSession
-from .turn import Agent, check_agent
+from .interface import Kernel
+from .local_session import LocalSession
+from .reading.archive import new_head
+from .sessions.dispatch import Dispatcher
+from .turns.turn import Agent, check_agent
 
 DEFAULT_STORE = "sessions.db"
 DEFAULT_LIMITS = Limits()

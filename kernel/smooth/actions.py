@@ -13,7 +13,7 @@ from ..core.errors import InvalidAnswer, InvalidInput, SessionBusy, StaleAsk, Un
 from ..core.records import Ask
 from ..core.values import Json
 from ..net.connection import Connection, Protocol
-from ..runtime.session import LocalSession
+from ..runtime.local_session import LocalSession
 from . import frames, history, prompts
 from .conversations import Conversations, Declarations
 from .frames import Refusal

@@ -11,7 +11,7 @@ from ..core.records import SessionInfo
 from ..core.values import Json
 from ..net.access import Action, remember
 from ..net.connection import Connection
-from ..runtime.session import LocalSession
+from ..runtime.local_session import LocalSession
 from .kinds import trimmed
 from .requests import Request
 

@@ -11,7 +11,7 @@ from ..core.fold import TITLE_CHARACTERS
 from ..core.records import SessionInfo
 from ..core.values import Json
 from ..net.access import Access
-from ..runtime.api import Session
+from ..runtime.interface import Session
 from .conversations import is_conversation
 
 INBOUND, OUTBOUND = 0, 1

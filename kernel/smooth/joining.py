@@ -3,7 +3,7 @@
 from ..core.events import TurnEvent
 from ..core.fold import TurnState
 from ..core.records import TurnRecord
-from ..runtime.api import Session
+from ..runtime.interface import Session
 from .conversations import field_of
 from .history import acceptance
 

@@ -11,7 +11,7 @@ from ..core.errors import StaleAsk
 from ..core.fold import AskState, TurnState
 from ..core.records import Ask, CallRecord
 from ..net.connection import Connection
-from ..runtime.session import LocalSession
+from ..runtime.local_session import LocalSession
 from . import frames, prompts
 from .frames import Refusal
 from .history import OUTBOUND, message_id

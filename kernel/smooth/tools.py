@@ -4,9 +4,9 @@ from functools import partial
 
 from ..core.errors import AskDeclined, AskExpired, ToolFailed
 from ..core.values import Json
-from ..runtime.calls import current_call
-from ..runtime.tools import Tool
-from ..runtime.turn import Turn
+from ..runtime.turns.calls import current_call
+from ..runtime.turns.tools import Tool
+from ..runtime.turns.turn import Turn
 from .kinds import KINDS, Kind, listed, object_schema, text_schema, trimmed
 
 SUBMIT = "submit_interaction"

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from ..core.errors import InvalidInput, MissingExtra
 from .base import Store
 from .memory import MemoryStore
-from .sqlite import SqliteStore
+from .sqlite.store import SqliteStore
 
 
 async def open_store(location: str | os.PathLike[str], *, create: bool = True, write: bool = True) -> Store:
@@ -18,7 +18,7 @@ async def open_store(location: str | os.PathLike[str], *, create: bool = True, w
     if where.startswith(("postgresql://", "postgres://")):
         if find_spec("psycopg") is None:
             raise MissingExtra.named("postgres")
-        from .postgres import PostgresStore
+        from .postgres.store import PostgresStore
 
         return await PostgresStore.open(where, create=create, write=write)
     # A mistyped database address must not become a file's name, or be repeated in an error.

@@ -8,7 +8,7 @@ from ..core import events as e
 from ..core.commands import Answer, Cancel, Command, Send
 from ..core.errors import BrokenInvariant, InvalidAnswer, InvalidInput, KernelClosed, StaleAsk, StoreError
 from ..core.values import Json
-from ..runtime.turn import Agent
+from ..runtime.turns.turn import Agent
 from . import wording
 from .answers import Answers
 from .invariants import LogChecker, TurnView

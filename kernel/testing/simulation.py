@@ -16,7 +16,7 @@ from ..core.values import check_seconds
 from ..runtime.environment import Environment
 from ..runtime.host import log
 from ..runtime.kernel import LocalKernel, open_kernel
-from ..runtime.turn import Agent
+from ..runtime.turns.turn import Agent
 from ..stores.base import Append, Store
 from ..stores.memory import MemoryStore
 from .disk import DEAD, Disk

@@ -6,7 +6,7 @@ import attrs
 import trio
 
 import kernel
-from kernel.stores.postgres import PostgresStore
+from kernel.stores.postgres.store import PostgresStore
 from kernel.stores.shared import LEASE_SECONDS
 from tests.shared_memory import MemoryCluster
 

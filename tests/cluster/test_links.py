@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.stores import postgres
+from kernel.stores.postgres import store as postgres
 from kernel.testing import check_log
 from tests.postgres import query, shared_server
 from tests.support import eventually, first, whole_log

@@ -187,14 +187,14 @@ async def test_sigkill_leaves_no_process_even_if_a_fork_of_the_kernel_lives_on(t
         os.kill(fork, signal.SIGKILL)
 
 
-async def test_a_killed_keeper_takes_the_childs_group_with_it(reports):
+async def test_a_killed_reaper_takes_the_childs_group_with_it(reports):
     command = ["sh", "-c", f"""sleep 200 & echo "{{\\"pids\\": [$PPID, $$, $!]}}" > {reports.path}; wait"""]
     async with kernel.open_kernel(process_agent(command), store=":memory:") as k:
         session = await k.session()
         turn_id = await session.send("go")
-        keeper, *pids = (await reports.next("pids"))["pids"]
+        reaper, *pids = (await reports.next("pids"))["pids"]
         await trio.testing.wait_all_tasks_blocked(0.2)
-        os.kill(keeper, signal.SIGKILL)
+        os.kill(reaper, signal.SIGKILL)
         await gone(*pids)
         assert (await session.wait(turn_id)).status == "completed"
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime import actor
+from kernel.runtime.sessions import actor
 from kernel.stores.memory import MemoryStore
 
 LONG = "x" * 10_000

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime import actor
+from kernel.runtime.sessions import actor
 from kernel.stores.memory import MemoryStore
 from tests.runtime.agents import raised, recording, run
 from tests.support import first

@@ -8,7 +8,7 @@ import trio
 import trio.testing
 
 import kernel
-from kernel.runtime.nurseries import plain_errors
+from kernel.exception_groups import plain_errors
 from kernel.stores.memory import MemoryStore
 from tests.runtime.agents import echo, raised, recording, run
 from tests.support import first, until
@@ -158,7 +158,7 @@ async def test_a_stop_waits_for_as_long_as_the_store_keeps_committing(autojump_c
             await trio.sleep(1)
             return await super().append(appends)
 
-    monkeypatch.setattr("kernel.runtime.journal.SESSIONS_PER_COMMIT", 1)
+    monkeypatch.setattr("kernel.runtime.sessions.journal.SESSIONS_PER_COMMIT", 1)
     store = Slow()
     async with kernel.open_kernel(echo, store=store) as k:
         for name in "abcd":

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import kernel
-from kernel.runtime.offline import open_archive
-from kernel.runtime.transfer import import_sessions
+from kernel.runtime.inspection import open_archive
+from kernel.runtime.reading.copies import import_sessions
 from kernel.testing import check_log
 from tests.runtime.agents import echo, run
 from tests.support import first, whole_log

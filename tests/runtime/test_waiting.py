@@ -47,14 +47,16 @@ async def test_a_step_is_stored_before_a_later_process_starts(tmp_path, monkeypa
         stored.append(len(store.sizes))
         await raised(turn.run_process("true"))
 
-    monkeypatch.setattr("kernel.runtime.processes.open_child", open_child)
+    monkeypatch.setattr("kernel.processes.run.open_child", open_child)
     async with kernel.open_kernel(agent, store=(store := SlowStore()), roots=tmp_path) as k:
         await run(await k.session())
     assert stored[1] > stored[0]
 
 
 async def test_an_assistants_turn_with_a_call_takes_three_commits(autojump_clock, monkeypatch):
-    monkeypatch.setattr("kernel.runtime.turn.SECONDS_PER_YIELD", math.inf)  # On any machine, however busy.
+    monkeypatch.setattr(
+        "kernel.runtime.turns.turn.SECONDS_PER_YIELD", math.inf
+    )  # On any machine, however busy.
     model = Scripted([ToolCall("effect", '{"what": "a"}'), "Done."])
     store = SlowStore()
     async with kernel.open_kernel(kernel.Assistant(model, tools=[recording([])]), store=store) as k:

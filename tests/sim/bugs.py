@@ -7,13 +7,15 @@ from types import CodeType
 from typing import NamedTuple
 
 from kernel.core import answers, endings
-from kernel.runtime import asks, calls, requests, running, steps
-from kernel.runtime.actor import Actor
-from kernel.runtime.archive import Archive
-from kernel.runtime.attempt import Attempt
-from kernel.runtime.dispatch import Dispatcher
-from kernel.runtime.journal import Journal
-from kernel.runtime.subscriptions import LogSubscription
+from kernel.runtime.reading.archive import Archive
+from kernel.runtime.reading.subscriptions import LogSubscription
+from kernel.runtime.sessions import handlers as requests
+from kernel.runtime.sessions.actor import Actor
+from kernel.runtime.sessions.dispatch import Dispatcher
+from kernel.runtime.sessions.journal import Journal
+from kernel.runtime.turns import asks, calls, steps
+from kernel.runtime.turns import task as running
+from kernel.runtime.turns.attempt import Attempt
 from kernel.stores.base import Append
 
 

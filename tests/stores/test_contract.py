@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from kernel.core.rows import Row
-from kernel.runtime.archive import END
+from kernel.runtime.reading.archive import END
 from kernel.stores import open_store
 from kernel.stores.base import Append, Head
 from kernel.stores.memory import MemoryStore

@@ -9,8 +9,11 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime.archive import END
-from kernel.stores import open_store, postgres, postgres_link, postgres_sql
+from kernel.runtime.reading.archive import END
+from kernel.stores import open_store
+from kernel.stores.postgres import link as postgres_link
+from kernel.stores.postgres import sql as postgres_sql
+from kernel.stores.postgres import store as postgres
 from tests.postgres import empty_store, query, shared_server
 from tests.servers import command
 from tests.support import first, whole_log

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import kernel
-from kernel.runtime.offline import offline_kernel, open_archive
-from kernel.stores.sqlite import SqliteStore
+from kernel.runtime.inspection import offline_kernel, open_archive
+from kernel.stores.sqlite.store import SqliteStore
 from tests.runtime.agents import echo, run
 from tests.support import first, whole_log
 

@@ -10,9 +10,9 @@ import trio
 
 from ...core.errors import InvalidInput, ProcessFailed
 from ...core.values import check_seconds
-from ...runtime.children import Command, Variables, inherited, split_command, with_variables
-from ...runtime.nurseries import plain_errors
-from ...runtime.turn import Turn
+from ...exception_groups import plain_errors
+from ...processes.child import Command, Variables, inherited, split_command, with_variables
+from ...runtime.turns.turn import Turn
 from ..stdio import START_SECONDS
 from . import history
 from .connection import Connection, Message, Refusal, connect, part

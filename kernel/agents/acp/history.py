@@ -6,7 +6,7 @@ import orjson
 
 from ...core.records import CallRecord, TurnRecord
 from ...core.values import Json
-from ...runtime.turn import Turn
+from ...runtime.turns.turn import Turn
 from ..history import in_running_order
 
 TURNS = 100

@@ -9,8 +9,8 @@ from attrs import Factory, define
 
 from ...core.errors import CallerError
 from ...core.values import NAME_BYTES, Json
-from ...runtime.calls import PROMPT_ARGUMENT_BYTES
-from ...runtime.turn import Turn
+from ...runtime.turns.calls import PROMPT_ARGUMENT_BYTES
+from ...runtime.turns.turn import Turn
 from .connection import PERMISSION, Connection, Message, part
 
 Status = Literal["pending", "running", "completed", "failed", "denied"]

@@ -1,0 +1,111 @@
+"""Commands for a session that another node owns. They go there as letters, and the replies come back so.
+
+Nodes of different releases exchange them during a deploy, so fields may be added but never changed.
+"""
+
+import json  # Unlike orjson, it carries the lone surrogate that an error's text may hold.
+from collections import deque
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import get_args
+
+import trio
+from attrs import Factory, define, evolve
+
+from ...core import values
+from ...core.codec import from_json, to_json
+from ...core.commands import Answer, Command, Send
+from ...core.errors import BrokenInvariant, InvalidInput, KernelClosed, KernelError, describe
+from ...core.values import Json
+from ...stores.shared import SharedStore
+from ..host import Host, log
+
+_COMMANDS = {kind.__name__: kind for kind in get_args(Command)}
+
+# Carries out a command, given the epoch that it was sent to and its session's name and uid.
+Execute = Callable[[int, str, str, Command], Awaitable[str | None]]
+
+
+class Unanswered(Exception):
+    """The command may or may not have been carried out. Ask again, of whoever owns the session now."""
+
+
+@define
+class _Waiter:
+    holder: int
+    woken: trio.Event = Factory(trio.Event)
+    reply: Json = Factory(dict)
+
+
+class Forwarder:
+    def __init__(self, host: Host, store: SharedStore, execute: Execute) -> None:
+        self._host, self._store, self._execute = host, store, execute
+        self._ids = count()
+        self._waiters: dict[int, _Waiter] = {}
+        self._requests: deque[Json] = deque()
+        self._last_ids: dict[int, int] = {}  # By sender.
+
+    async def forward(self, holder: int, epoch: int, name: str, uid: str, command: Command) -> str | None:
+        """Each try has its own id: an earlier try's refusal says nothing of what a later one did."""
+        id = next(self._ids)
+        request = {"id": id, "from": self._store.node, "session": name, "uid": uid, "epoch": epoch}
+        request |= {"kind": type(command).__name__, "command": to_json(self._plain(command))}
+        waiter = self._waiters[id] = _Waiter(holder)
+        try:
+            self._store.post(holder, json.dumps(request).encode())
+            await waiter.woken.wait()
+        finally:
+            del self._waiters[id]
+        if "error" in waiter.reply:
+            raise KernelError.from_json(waiter.reply["error"])
+        if "result" not in waiter.reply:
+            raise Unanswered
+        result: str | None = waiter.reply["result"]
+        return result
+
+    def _plain(self, command: Command) -> Command:
+        limits = self._host.limits
+        if isinstance(command, Send):
+            return evolve(command, metadata=values.copy(command.metadata, "the metadata", limits.note_bytes))
+        if isinstance(command, Answer):
+            return evolve(command, value=values.copy(command.value, "the answer", limits.argument_bytes))
+        return command
+
+    def expect_only(self, live: set[int]) -> None:
+        """Stop waiting on every node but these."""
+        for waiter in self._waiters.values():
+            if waiter.holder not in live:
+                waiter.woken.set()
+
+    async def collect(self) -> None:
+        for letter in map(json.loads, await self._store.collect()):
+            if "command" not in letter:
+                if waiter := self._waiters.get(letter["id"]):
+                    waiter.reply = letter
+                    waiter.woken.set()
+            # One that was overtaken lay on a broken link, and may since have been repeated and answered.
+            elif letter["id"] > self._last_ids.get(letter["from"], -1):
+                self._last_ids[letter["from"]] = letter["id"]
+                self._requests.append(letter)
+                self._host.spawn(self._serve_next, "forwarded command")
+
+    @trio.lowlevel.enable_ki_protection
+    async def _serve_next(self) -> None:
+        request = self._requests.popleft()  # Tasks start in any order, and commands must not.
+        reply = {"id": request["id"]}
+        try:
+            if request["kind"] not in _COMMANDS:
+                raise InvalidInput(f"the session's node is too old to know {request['kind']!r}")
+            command = from_json(request["command"], _COMMANDS[request["kind"]])
+            reply["result"] = await self._execute(
+                request["epoch"], request["session"], request["uid"], command
+            )
+        except (Unanswered, KernelClosed):
+            pass
+        except KernelError as error:
+            if self._host.failure is None:
+                reply["error"] = error.to_json()
+        except Exception as error:
+            log.exception("a forwarded command for session %r raised", request["session"])
+            reply["error"] = BrokenInvariant(describe(error)).to_json()
+        self._store.post(request["from"], json.dumps(reply).encode())

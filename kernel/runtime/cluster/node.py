@@ -1,0 +1,190 @@
+"""A kernel as one node of several: it keeps its lease, adopts orphans and follows what others write.
+
+Each duty runs when the store's news calls for it, and on a timer in case the news was lost.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+
+import trio
+from attrs import evolve
+
+from ...core.commands import Command, Send
+from ...core.errors import CallerError
+from ...stores.base import Head
+from ...stores.shared import Position, SharedStore
+from ..host import Host, log
+from ..sessions.actor import Actor
+from ..sessions.dispatch import Dispatcher, Held
+from .forwarding import Forwarder, Unanswered
+
+RENEWALS_PER_LEASE = 6
+# How long a forwarded command first waits for its reply, and how long it rests before another try.
+REPLY_SECONDS = 3.0
+RETRY_SECONDS = 0.02
+AUDIT_SESSIONS = 1000
+
+# In a task that serves a forwarded command, the epoch at which its sender found this node to be the owner.
+_sent_at: ContextVar[int | None] = ContextVar("sent_at", default=None)
+
+
+class _Duty:
+    def __init__(self, name: str, work: Callable[[], Awaitable[object]], interval: float) -> None:
+        self.name, self._work, self._interval = name, work, interval
+        self._due = trio.Event()
+
+    def hasten(self) -> None:
+        self._due.set()
+
+    async def run(self) -> None:
+        while True:
+            with trio.move_on_after(self._interval):
+                await self._due.wait()
+            self._due = trio.Event()
+            await self._work()
+
+
+class Cluster(Dispatcher):
+    def __init__(self, host: Host, store: SharedStore) -> None:
+        super().__init__(host)
+        self._store = store
+        self._forwarder = Forwarder(host, store, self._execute_forwarded)
+        self._live: set[int] = set()
+        self._seen: dict[str, Position | None] = {}
+        self._contested: set[str] = set()
+        beat = store.lease_seconds / RENEWALS_PER_LEASE
+        self._lease = _Duty("lease", self._renew, beat)
+        self._adoption = _Duty("adoption", super().recover, beat)
+        self._mail = _Duty("mail", self._forwarder.collect, beat)
+        self._audit = _Duty("audit", self._check_all, store.lease_seconds / 2)
+        self._contests = _Duty("contests", self._check_contested, float("inf"))
+
+    async def recover(self) -> None:
+        await self._renew()
+        for duty in (self._lease, self._adoption, self._mail, self._audit, self._contests):
+            self._host.spawn(partial(self._guard, duty.run), duty.name)
+        self._host.spawn(partial(self._guard, self._listen), "news")
+        await super().recover()
+
+    @trio.lowlevel.enable_ki_protection
+    async def execute(self, name: str, uid: str, command: Command) -> str | None:
+        if isinstance(command, Send) and command.key is None:
+            # Whenever its outcome is in doubt, it is repeated.
+            command = evolve(command, key=self._host.environment.new_id())
+        # Nothing may overtake a command that could yet be repeated. This line is apart from the session's
+        # own, which forwarded commands join: no name holds a line break.
+        await self._line_up(line := f"\n{name}")
+        try:
+            return await self._execute_anywhere(name, uid, command)
+        finally:
+            self._next_in_line(line)
+
+    async def _execute_anywhere(self, name: str, uid: str, command: Command) -> str | None:
+        timeout, rest = REPLY_SECONDS, 0.0
+        while True:
+            try:
+                return await self._execute_here(name, uid, command)
+            except Held as held:
+                owner = held.holder, held.epoch
+            with trio.move_on_after(timeout) as waiting:
+                try:
+                    return await self._forwarder.forward(*owner, name, uid, command)
+                except Unanswered:
+                    await trio.sleep(rest)
+                    rest = min(2 * rest + RETRY_SECONDS, 10 * RETRY_SECONDS)
+            if waiting.cancelled_caught:
+                timeout *= 2
+
+    async def _execute_here(self, name: str, uid: str, command: Command) -> str | None:
+        while True:
+            actor = self._host.actors.get(name)
+            try:
+                return await super().execute(name, uid, command)
+            except CallerError:
+                # A refusal writes nothing, so the fence has not shown that the actor was up to date.
+                if actor is None:
+                    raise
+                head = actor.head
+                if not self._taken(head, (await self._store.positions([name])).get(name)):
+                    raise
+                actor.refused()
+
+    async def _execute_forwarded(self, epoch: int, name: str, uid: str, command: Command) -> str | None:
+        _sent_at.set(epoch)
+        return await super().execute(name, uid, command)
+
+    async def _actor(self, name: str) -> Actor:
+        # Once the session has changed hands, a letter's sender may have had its answer from another owner.
+        if (epoch := _sent_at.get()) is not None:
+            actor = self._host.actors.get(name)
+            if actor is None or actor.head.epoch > epoch:
+                raise Unanswered
+        return await super()._actor(name)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _guard(self, run: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await run()
+        except Exception as error:
+            if self._host.hub.closed is None:
+                self._host.fail(error)
+        finally:
+            self._forwarder.expect_only(set())
+
+    async def _listen(self) -> None:
+        host = self._host
+        while True:
+            news = await self._store.listen()
+            for name in sorted(news.changed):
+                host.hub.recheck(name)
+                if name in host.actors:
+                    self._contested.add(name)
+                    self._contests.hasten()
+            if news.missed:
+                self._forwarder.expect_only(set())
+                self._audit.hasten()
+            if news.mail or news.missed:
+                self._mail.hasten()
+            if news.nodes or news.missed:
+                self._lease.hasten()
+
+    async def _renew(self) -> None:
+        lapsed = not self._store.healthy
+        before, self._live = self._live, await self._store.renew()
+        if lapsed or before != self._live:
+            self._forwarder.expect_only(self._live)
+            self._adoption.hasten()
+            self._audit.hasten()
+
+    async def _check_contested(self) -> None:
+        names, self._contested = sorted(self._contested), set()
+        await self._check(names)
+
+    async def _check_all(self) -> None:
+        host, seen = self._host, {}
+        names = list({**host.actors, **host.hub.watched})
+        for start in range(0, len(names), AUDIT_SESSIONS):
+            part = names[start : start + AUDIT_SESSIONS]
+            positions = await self._check(part)
+            for name in part:
+                position = seen[name] = positions.get(name)
+                if name not in self._seen or position != self._seen[name]:
+                    host.hub.recheck(name)
+        self._seen = seen
+
+    async def _check(self, names: list[str]) -> dict[str, Position]:
+        """Drop the actors whose sessions another node has taken."""
+        actors = [(actor, actor.head) for name in names if (actor := self._host.actors.get(name))]
+        positions = await self._store.positions(names)
+        for actor, head in actors:
+            if actor.gone is None and self._taken(head, positions.get(head.name)):
+                if head.open_from is not None:
+                    log.info("session %r has moved to another node", head.name)
+                actor.refused()
+        return positions
+
+    def _taken(self, known: Head, now: Position | None) -> bool:
+        if now is None:
+            return known.epoch > 0
+        return now.uid != known.uid or (now.epoch > known.epoch and now.writer != self._store.node)

@@ -1,0 +1,1 @@
+"""Sessions: the actor, how commands reach it, and how its events are stored."""

@@ -1,0 +1,1 @@
+"""Turns: what an agent is given, and each operation that it can make."""
