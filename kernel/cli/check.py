@@ -6,8 +6,9 @@ from contextlib import suppress
 from ..core.errors import StoreError, UnknownSession
 from ..core.events import value_apart
 from ..core.fold import SessionState
+from ..runtime.heads import head_at
 from ..runtime.inspection import offline_kernel, open_archive
-from ..runtime.reading.archive import Archive, head_at
+from ..runtime.reading.archive import Archive
 from ..stores.sqlite.store import SqliteStore
 from ..testing.invariants import LogChecker
 from .sessions import every_session

@@ -10,7 +10,7 @@ from cattrs.v import format_exception
 
 from .errors import InvalidInput
 from .events import EVENT_TYPES, Event
-from .records import Image
+from .records import File, Image
 from .values import Json
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ for _kind in (str, int, float, bool):
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
 _converter.register_unstructure_hook(Image, Image.to_json)
 _converter.register_structure_hook(Image, lambda data, _: Image.from_json(data))
+_converter.register_unstructure_hook(File, File.to_json)
+_converter.register_structure_hook(File, lambda data, _: File.from_json(data))
 
 
 def to_json(record: object) -> Json:

@@ -61,6 +61,14 @@ class UnknownCall(CallerError, code="unknown_call"):
     """The session has no such call."""
 
 
+class UnknownAgent(CallerError, code="unknown_agent"):
+    """The kernel has no agent of this name."""
+
+
+class NoRunningTurn(CallerError, code="no_running_turn"):
+    """The session has no turn that could take the signal."""
+
+
 class InvalidCursor(CallerError, code="invalid_cursor"):
     """The store never issued this position."""
 
@@ -114,6 +122,10 @@ class AskDeclined(AgentError, code="ask_declined"):
 
 class AskExpired(AgentError, code="ask_expired"):
     """Nobody answered in time."""
+
+
+class WaitExpired(AgentError, code="wait_expired"):
+    """The signal did not come in time."""
 
 
 class ProcessFailed(AgentError, code="process_failed"):

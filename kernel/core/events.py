@@ -2,11 +2,19 @@
 
 The store keeps each event's fields by position under its class's `tag`, so a field may only be added
 last, with a default. On the wire, fields go by name, and `type` is the class's name in snake case.
+
+Four fields are for replay alone, and mean the same wherever they stand:
+
+- `scope` names the step, call or sub-agent that an operation is inside. It is "" for the agent itself, and
+  None in format version 1.
+- `origin` tells which task made the operation. It is "" for the turn's own task.
+- `said` lists what was said inside it, as [slice, whether it is reasoning, start, end] in the turn's text.
+- `waited` is set if the agent itself cancelled it, that many seconds into the attempt.
 """
 
 from typing import ClassVar, Literal
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from .values import Json
 
@@ -16,6 +24,9 @@ CallKind = Literal["tool", "agent", "external"]
 AskKind = Literal["confirmation", "interaction"]
 Outcome = Literal["approved", "denied", "answered", "declined", "expired", "released"]
 Cause = Literal["crash", "shutdown"]
+WaitEnding = Literal["elapsed", "signalled", "released"]
+# Why a call needs approval: its tool says so, it may already have taken effect, or the code has changed path.
+Purpose = Literal["call", "repeat", "divergence"]
 
 
 @frozen
@@ -37,7 +48,11 @@ class TurnEvent(Event):
 
 @frozen
 class TurnAccepted(TurnEvent):
-    """A message is now a turn. Its `images`, if any, lie apart from the log."""
+    """A message is now a turn. Its images and the `files` that it names lie apart from the log.
+
+    It does not run before `due`. It is `inner` if another turn sent it. If it was first sent as steering,
+    `sent` is the seq of that event.
+    """
 
     tag = 2
     input: str
@@ -46,24 +61,37 @@ class TurnAccepted(TurnEvent):
     principal: str | None = None
     metadata: Json = None
     images: int = 0
+    key: str | None = None
+    files: list[str] = Factory(list)
+    due: float | None = None
+    inner: bool = False
+    sent: int | None = None
 
 
 @frozen
 class TurnStarted(TurnEvent):
-    """An attempt begins, and the turn's text starts afresh."""
+    """An attempt begins, and the turn's text starts afresh. After a `wake`, nothing was cut off.
+
+    A turn that is suspected of crashing the process runs `alone` among the suspects. `doubts` are calls of
+    earlier turns that this one must not repeat unasked.
+    """
 
     tag = 3
     attempt: int
+    wake: bool = False
+    alone: bool = False
+    doubts: list[str] = Factory(list)
 
 
 @frozen
 class AttemptEnded(TurnEvent):
-    """The kernel stopped under the turn. `stalled` attempts count toward giving it up."""
+    """The kernel stopped under the turn. `stalled` attempts count against it; `waiting` ones never."""
 
     tag = 4
     cause: Cause
     at: float
     stalled: bool = False
+    waiting: bool = False
 
 
 @frozen
@@ -72,6 +100,7 @@ class TurnEnded(TurnEvent):
     status: Ending
     at: float
     error: str | None = None
+    output: Json = None
 
 
 @frozen
@@ -112,7 +141,10 @@ class TextRemoved(TurnEvent):
 
 @frozen
 class CallOpened(TurnEvent):
-    """A call is pending. A later attempt opens an unfinished call again under the same id."""
+    """A call is pending. A later attempt opens an unfinished call again under the same id.
+
+    With `retry_of`, the tool is given that earlier call's id as its idempotency key.
+    """
 
     tag = 10
     call_id: str
@@ -121,6 +153,9 @@ class CallOpened(TurnEvent):
     key: str
     kind: CallKind = "tool"
     slice: str | None = None
+    scope: str | None = None
+    origin: str | None = None
+    retry_of: str | None = None
 
 
 @frozen
@@ -139,31 +174,53 @@ class CallProgressed(TurnEvent):
 
 @frozen
 class CallEnded(TurnEvent):
-    """With `size` set, `result` previews a value of that many bytes that lies apart from the log."""
+    """With `size` set, `result` previews a value of that many bytes that lies apart from the log.
+
+    A failure is in `doubt` if the tool is idempotent and raised by surprise: it may have taken effect.
+    """
 
     tag = 13
     call_id: str
     status: CallEnding
     result: Json = None
     size: int | None = None
+    said: Json = None
+    waited: float | None = None
+    doubt: bool = False
 
 
 @frozen
 class AskOpened(TurnEvent):
+    """With a `purpose`, it is the kernel's approval of the call `call_id`, whose `tool` takes `args_schema`.
+
+    An answer to a `checked` ask must also pass rules that only the agent's code holds.
+    """
+
     tag = 14
     ask_id: str
     kind: AskKind
     prompt: str
     schema: Json
-    expires_at: float
+    expires_at: float | None
     key: str
     call_id: str | None = None
     details: Json = None
+    scope: str | None = None
+    origin: str | None = None
+    at: float = 0
+    approver: str | None = None
+    checked: bool = False
+    purpose: Purpose | None = None
+    tool: str | None = None
+    args_schema: Json = None
 
 
 @frozen
 class AskSettled(TurnEvent):
-    """A `resumable` ask was released by a restart, and can be answered before it opens again."""
+    """A `resumable` ask was released because a replay did not reach it, and can still be answered.
+
+    `reason` is for the model. `args` replace the call's arguments.
+    """
 
     tag = 15
     ask_id: str
@@ -171,6 +228,9 @@ class AskSettled(TurnEvent):
     value: Json = None
     principal: str | None = None
     resumable: bool = False
+    reason: str | None = None
+    args: Json = None
+    waited: float | None = None
 
 
 @frozen
@@ -182,17 +242,22 @@ class AnswerKept(TurnEvent):
     outcome: Outcome
     value: Json = None
     principal: str | None = None
+    reason: str | None = None
+    args: Json = None
 
 
 @frozen
 class StepRecorded(TurnEvent):
-    """With `size` set, the value lies apart from the log."""
+    """With `size` set, the value lies apart from the log. `tries` counts earlier tries that raised."""
 
     tag = 17
     step_id: str
     key: str
     value: Json = None
     size: int | None = None
+    origin: str | None = None
+    said: Json = None
+    tries: int = 0
 
 
 @frozen
@@ -205,6 +270,7 @@ class Steered(TurnEvent):
     directory: str
     principal: str | None = None
     metadata: Json = None
+    key: str | None = None
 
 
 @frozen
@@ -218,6 +284,7 @@ class InboxRead(TurnEvent):
     scope: str
     number: int
     count: int
+    origin: str | None = None
 
 
 @frozen
@@ -235,6 +302,7 @@ class UsageReported(TurnEvent):
     request: str
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cached_tokens: int | None = None
 
 
 @frozen
@@ -249,6 +317,121 @@ class RetryEnded(TurnEvent):
     tag = 23
 
 
+@frozen
+class StepFailed(TurnEvent):
+    """A step raised `error`, which names its classes, or else the agent cancelled it."""
+
+    tag = 24
+    key: str
+    error: Json
+    origin: str | None = None
+    said: Json = None
+    tries: int = 0
+    waited: float | None = None
+
+
+@frozen
+class UnknownReported(TurnEvent):
+    """A restart had cut this call off, and the agent has now been given `OutcomeUnknown` for it."""
+
+    tag = 25
+    call_id: str
+
+
+@frozen
+class WaitOpened(TurnEvent):
+    """The turn sleeps `until` then, or waits that long for the signal `name`.
+
+    The signal may come from the operator, from anyone with `role`, or from `principal`.
+    """
+
+    tag = 26
+    wait_id: str
+    until: float | None
+    name: str | None = None
+    key: str = ""
+    scope: str = ""
+    origin: str = ""
+    role: str | None = None
+    principal: str | None = None
+
+
+@frozen
+class WaitEnded(TurnEvent):
+    tag = 27
+    wait_id: str
+    outcome: WaitEnding
+    signal_id: str | None = None
+    waited: float | None = None
+
+
+@frozen
+class Signalled(TurnEvent):
+    """Kept until a wait of this turn takes it."""
+
+    tag = 28
+    signal_id: str
+    name: str
+    value: Json = None
+    principal: str | None = None
+    roles: list[str] = Factory(list)
+
+
+@frozen
+class Noticed(TurnEvent):
+    """Something that people should know of, such as history that a model was not shown."""
+
+    tag = 29
+    kind: str
+    text: str
+    details: Json = None
+
+
+@frozen
+class MetadataReplaced(TurnEvent):
+    """The session's metadata changes under a running turn, whose replay must see `previous` up to here."""
+
+    tag = 30
+    previous: Json
+
+
+@frozen
+class TrialEnded(TurnEvent):
+    """The turn no longer runs alone among the suspects, so a crash is not proof against it."""
+
+    tag = 31
+
+
+@frozen
+class SessionUpdated(Event):
+    """None leaves that part as it was."""
+
+    tag = 32
+    title: str | None = None
+    metadata: Json = None
+
+
+@frozen
+class Rewound(Event):
+    """`turns`, which hold the places from `position` on, leave the conversation. They had made `calls`."""
+
+    tag = 33
+    position: int
+    turns: list[str]
+    calls: list[str] = Factory(list)
+
+
+@frozen
+class ToolAllowed(Event):
+    """Calls of `tool` need no approval in this session, or need it again. `approver` is its role then."""
+
+    tag = 34
+    tool: str
+    allowed: bool
+    principal: str | None = None
+    approver: str | None = None
+
+
 EVENT_TYPES: tuple[type[Event], ...] = tuple(
     cls for cls in list(globals().values()) if isinstance(cls, type) and "tag" in vars(cls)
 )
@@ -260,7 +443,15 @@ def owning_turn(part_id: str) -> str:
 
 
 def images_id(turn_id: str) -> str:
+    """The value that holds a message's images, and then its files."""
     return f"{turn_id}.images"
+
+
+def alias_of(event: Event) -> str | None:
+    """The id under which a repeat finds this event, if it is not its turn's."""
+    return (
+        event.message_id if type(event) is Steered else event.signal_id if type(event) is Signalled else None
+    )
 
 
 def value_apart(event: Event) -> str | None:
@@ -270,6 +461,6 @@ def value_apart(event: Event) -> str | None:
             return event.call_id
         case StepRecorded(size=int()):
             return event.step_id
-        case TurnAccepted() if event.images:
+        case TurnAccepted() if event.images or event.files:
             return images_id(event.turn_id)
     return None

@@ -37,6 +37,8 @@ class TurnState:
     record: TurnRecord
     accepted: e.TurnAccepted
     live: bool = False
+    position: int | None = None  # Its place in the order of running: the seq of its start, or else its end.
+    step_texts: dict[str, tuple[str, str]] = Factory(dict)
     calls: dict[str, CallRecord] = Factory(dict)
     asks: dict[str, AskState] = Factory(dict)
     open_asks: dict[str, Ask] = Factory(dict)
@@ -64,6 +66,9 @@ class TurnState:
             principal=event.principal,
             metadata=event.metadata,
             image_count=event.images,
+            key=event.key,
+            due=event.due,
+            file_names=list(event.files),
         )
         return cls(record, event)
 
@@ -90,6 +95,7 @@ class TurnState:
                 record.status, record.attempts = "running", event.attempt
                 record.text = record.reasoning = ""
                 self.live, self.progressed = True, False
+                self.position = self.position or event.seq
             case e.CallOpened():
                 self._open_call(event)
             case e.CallStarted():
@@ -106,7 +112,8 @@ class TurnState:
                     self.unknowns.setdefault(call.id, []).append(event)
             case e.TurnEnded():
                 record.status, record.error, record.ended_at = event.status, event.error, event.at
-                record.usage = self.total_usage()
+                record.usage, record.output = self.total_usage(), event.output
+                self.position = self.position or event.seq
                 self.live, self.retries = False, 0
             case e.StepRecorded():
                 self.steps[event.key] = event
@@ -204,6 +211,8 @@ class SessionState:
     cursor: Json = None
     accepted: int = 0
     completed: int = 0
+    rewound: list[list[int]] = Factory(list)  # Ranges of positions, each from its first up to its end.
+    allowed: dict[str, str | None] = Factory(dict)  # Tools approved for always, and by which role.
     turns: dict[str, TurnState] = Factory(dict)
     current: TurnState | None = None
     newest_started: int = 0  # Turns accepted after this event are all still queued, or never ran.
@@ -216,6 +225,10 @@ class SessionState:
     def open_from(self) -> int | None:
         """Folding from this event on rebuilds every unfinished turn."""
         return next(iter(self.turns.values())).accepted.seq if self.turns else None
+
+    def hides(self, turn: TurnState) -> bool:
+        """Whether a rewind took this turn out of the conversation."""
+        return any(first <= (turn.position or 0) < end for first, end in self.rewound)
 
     def apply(self, event: e.Event) -> None:
         self.seq = event.seq

@@ -6,6 +6,13 @@ from .errors import InvalidInput
 
 KIB = 1024
 MIB = 1024 * KIB
+_NEVER_ZERO = (
+    "open_requests",
+    "requests_per_second",
+    "running_turns",
+    "running_turns_per_principal",
+    "threads",
+)
 
 
 @frozen(kw_only=True)
@@ -19,12 +26,21 @@ class Limits:
 
     # What one session or turn may hold.
     queued_turns: int = 1000
+    scheduled_turns: int = 1000
+    kept_signals: int = 1000
     steering_bytes: int = 64 * MIB
     turn_characters: int = 16_000_000
     turn_parts: int = 100_000
     turn_threads: int = 64
     page_items: int = 1000
+    page_bytes: int = 4 * MIB
     subscriber_bytes: int = MIB
+
+    # What a kernel does at once.
+    running_turns: int = 10_000
+    running_turns_per_principal: int = 1000
+    threads: int = 256
+    dormant_seconds: float = 60
 
     # Restarts and shutdown.
     stalled_attempts: int = 3
@@ -51,5 +67,5 @@ class Limits:
             value = getattr(self, limit.name)
             if not isinstance(value, int | float) or not 0 <= value < float("inf"):
                 raise InvalidInput(f"limit {limit.name} must be a finite number, 0 or more, not {value!r}")
-        if not self.open_requests or not self.requests_per_second:
-            raise InvalidInput("the limits open_requests and requests_per_second must be more than 0")
+            if not value and limit.name in _NEVER_ZERO:
+                raise InvalidInput(f"limit {limit.name} must be more than 0")

@@ -38,10 +38,9 @@ def pack(events: Sequence[e.Event]) -> list[Row]:
     runs: list[tuple[e.Event, str | None, list[bytes]]] = []
     size = 0
     for event in events:
-        kind = type(event)
         turn = getattr(event, "turn_id", None)
         data = encode(event)
-        if not runs or turn != runs[-1][1] or kind is e.Steered or size > ROW_BYTES:
+        if not runs or turn != runs[-1][1] or e.alias_of(event) or size > ROW_BYTES:
             runs.append((event, turn, []))
             size = 0
         runs[-1][2].append(data)
@@ -51,7 +50,7 @@ def pack(events: Sequence[e.Event]) -> list[Row]:
             first.seq,
             turn,
             type(first) is e.TurnAccepted,
-            first.message_id if type(first) is e.Steered else None,
+            e.alias_of(first),
             b"[%b]" % b",".join(parts),
         )
         for first, turn, parts in runs

@@ -8,11 +8,22 @@ from typing import Self
 
 import trio
 
-from ..core.commands import Answer, Cancel, Command, IfBusy, Send, SetDirectory
+from ..core.commands import (
+    Answer,
+    Cancel,
+    Command,
+    IfBusy,
+    Revoke,
+    Rewind,
+    Send,
+    SetDirectory,
+    Signal,
+    Update,
+)
 from ..core.errors import InvalidInput
 from ..core.events import Event
 from ..core.fold import fold_turns
-from ..core.records import Image, SessionInfo, Snapshot, TurnRecord
+from ..core.records import File, Image, SessionInfo, Snapshot, TurnRecord
 from ..core.values import Json, check_name
 
 
@@ -58,6 +69,7 @@ class Session(ABC):
 
     name: str
     principal: str | None = None
+    roles: Sequence[str] = ()
 
     async def send(
         self,
@@ -66,21 +78,46 @@ class Session(ABC):
         key: str | None = None,
         if_busy: IfBusy = "queue",
         images: Sequence[Image] = (),
+        files: Sequence[File] = (),
         metadata: Json = None,
+        at: float | None = None,
     ) -> str:
-        """Accept a message, and return the id of the turn that it begins or steers."""
-        if not isinstance(images, Sequence):
-            raise InvalidInput(f"images must be a list, not {type(images).__name__}")
-        turn_id: str = await self.execute(Send(text, key, if_busy, metadata, list(images), self.principal))
+        """Accept a message, and return the id of the turn that it begins or steers. It waits until `at`."""
+        for name, given in (("images", images), ("files", files)):
+            if not isinstance(given, Sequence):
+                raise InvalidInput(f"{name} must be a list, not {type(given).__name__}")
+        send = Send(text, key, if_busy, metadata, list(images), self.principal, list(files), at)
+        turn_id: str = await self.execute(send)
         return turn_id
 
     async def cancel(self, turn_id: str) -> None:
         """End a running or queued turn, without waiting for its teardown. Harmless if it has ended."""
         await self.execute(Cancel(turn_id))
 
-    async def answer(self, ask_id: str, value: Json) -> None:
-        """Answer a confirmation with True or False, or an interaction with its fields (None declines)."""
-        await self.execute(Answer(ask_id, value, self.principal))
+    async def answer(
+        self, ask_id: str, value: Json, reason: str | None = None, args: Json = None, always: bool = False
+    ) -> None:
+        """Answer a confirmation with True or False, or an interaction with its fields (None declines).
+
+        `reason` is for the model. A call's approval may replace its `args`, or hold `always` for its tool.
+        """
+        await self.execute(Answer(ask_id, value, self.principal, list(self.roles), reason, args, always))
+
+    async def revoke(self, tool: str) -> None:
+        """Ask again for a tool that was approved for always."""
+        await self.execute(Revoke(tool, self.principal))
+
+    async def signal(self, name: str, value: Json = None, key: str | None = None) -> None:
+        """Give the running turn a value for its `wait_for(name)`. The same `key` again changes nothing."""
+        await self.execute(Signal(name, value, key, self.principal, list(self.roles)))
+
+    async def update(self, *, title: str | None = None, metadata: Json = None) -> None:
+        """Replace the title, the metadata or both."""
+        await self.execute(Update(title, metadata))
+
+    async def rewind(self, turn_id: str) -> None:
+        """Leave this turn and all later ones out of the conversation. The log keeps them."""
+        await self.execute(Rewind(turn_id))
 
     async def set_directory(self, path: str | os.PathLike[str]) -> None:
         """Set the directory for the turns accepted from now on."""

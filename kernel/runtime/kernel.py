@@ -19,10 +19,10 @@ from ..stores.shared import SharedStore
 from .cluster.node import Cluster
 from .directories import Directories, StrPath
 from .environment import Environment
+from .heads import new_head
 from .host import Host, log
 from .interface import Kernel
 from .local_session import LocalSession
-from .reading.archive import new_head
 from .sessions.dispatch import Dispatcher
 from .turns.turn import Agent, check_agent
 

@@ -10,10 +10,10 @@ from ..core.errors import SessionExists, UnknownSession
 from ..core.records import Image, SessionInfo, Snapshot
 from ..core.values import Json, check_name, digest
 from ..stores.base import Head
+from .heads import describe_session, new_head
 from .host import Host
 from .interface import Session
 from .reading import copies as transfer
-from .reading.archive import describe_session, new_head
 from .reading.subscriptions import LogSubscription
 from .sessions.actor import Superseded
 from .sessions.dispatch import Dispatcher

@@ -1,29 +1,46 @@
 """What the kernel needs from a store. A store keeps bytes and enforces the fence; it reads no event."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from ..core.rows import Row
 
 # A row's `seq`, `turn` and `data`.
 Stored = tuple[int, str | None, bytes]
+# The `wake_at` of a session that needs a kernel now.
+AWAKE = 0.0
 
 
 class Head(NamedTuple):
-    """A session's entry. A writer owns the session from its first append until `open_from` is None."""
+    """A session's entry. A writer owns the session from its first append, while `wake_at` is `AWAKE`."""
 
     name: str
     uid: str  # Tells it from an earlier session of the same name.
     owner: str | None  # The principal who made it.
     created_at: float
-    metadata: bytes
+    metadata: bytes  # An append may change it.
     epoch: int  # Rises with each new writer.
     seq: int
     open_from: int | None  # Where its oldest unfinished turn begins.
     active_at: float
     summary: bytes  # The fold's state apart from its turns, so that loading needs no history.
     alive_at: float  # When its writer was last known to be running.
+    agent: str | None = None  # None is a kernel's first agent.
+    status: str = "idle"  # Or running, waiting or sleeping.
+    wake_at: float | None = None  # When a kernel must next load it, if no command comes first.
     holder: int | None = None  # The other live node that owns it, if one does. Only read, never written.
+
+
+class OpenAsk(NamedTuple):
+    """An entry in the index of open asks, which is ordered by its first three fields."""
+
+    opened_at: float
+    id: str
+    session: str
+    owner: str | None  # The session's.
+    data: bytes
 
 
 class Append(NamedTuple):
@@ -34,6 +51,8 @@ class Append(NamedTuple):
     head: Head
     rows: Sequence[Row]
     values: Mapping[str, bytes]
+    # Changes to the index of open asks, by id. None removes one, which may not be there.
+    asks: Mapping[str, OpenAsk | None] = MappingProxyType({})
 
     def follows(self, stored: tuple[str, int, int] | None) -> bool:
         """The fence, given the session's stored uid, epoch and seq."""
@@ -42,6 +61,14 @@ class Append(NamedTuple):
 
 class Store(Protocol):
     """Reads see whole, durable appends only. Failures are `StoreError`."""
+
+    @property
+    def healthy(self) -> bool:
+        """Whether it can commit now."""
+
+    @property
+    def files(self) -> Sequence[Path]:
+        """Where it lies on this machine's disk, if it does."""
 
     async def append(self, appends: Sequence[Append]) -> set[str]:
         """Commit durably, at most one append a session. Returns the names that the fence refused."""
@@ -65,10 +92,29 @@ class Store(Protocol):
     async def values(self, name: str, ids: Sequence[str]) -> dict[str, bytes]: ...
 
     async def unfinished(self) -> list[str]:
-        """Sessions that have unfinished turns and no other live owner. Read from an index."""
+        """Going, once the runtime reads `due`."""
 
-    async def heads(self, owner: str | None, after: tuple[float, str] | None, limit: int) -> list[Head]:
-        """By falling `(active_at, name)`, from below `after`; only `owner`'s if one is given."""
+    async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
+        """Sessions with `after < wake_at <= until`, no other live owner, and no agent or one of `agents`."""
+
+    async def next_wake(self, after: float) -> float | None:
+        """The least `wake_at` above `after`."""
+
+    async def heads(
+        self, owner: str | None, after: tuple[float, str] | None, limit: int, status: str | None = None
+    ) -> list[Head]:
+        """By falling `(active_at, name)`, from below `after`; with that `owner` and `status`, if given."""
+
+    async def asks(
+        self, owner: str | None, after: tuple[float, str, str] | None, limit: int, budget: int
+    ) -> list[OpenAsk]:
+        """Oldest first, from past `after`; only `owner`'s if one is given. Stops at `budget` bytes."""
+
+    async def idle(self, before: float, limit: int) -> list[Head]:
+        """Sessions with no unfinished turn that were last active, and last written, before that time."""
+
+    async def counts(self) -> dict[str, int]:
+        """How many sessions have each status but idle."""
 
     async def delete(self, head: Head) -> bool:
         """Remove the session whole, if it still stands at `head`."""

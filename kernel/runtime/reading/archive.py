@@ -14,52 +14,14 @@ from ...core.fold import SessionState, TurnState, fold_turns
 from ...core.limits import Limits
 from ...core.records import Image, SessionInfo, Snapshot, TurnRecord
 from ...core.rows import unpack
-from ...core.values import Json, check_count, check_name, check_text, trimmed
+from ...core.values import Json, check_count, check_name, check_text
 from ...stores.base import Head, Store
+from ..heads import describe_session, summary_state
 
 PAGE_BYTES = 256 * 1024
 # Past any seq. Stores do arithmetic on it, so it is not infinity.
 END = 2**32 - 1
 EVERYTHING = sys.maxsize
-
-
-def summarize(state: SessionState) -> bytes:
-    return trimmed(
-        orjson.dumps((state.title, state.directory, state.cursor, state.accepted, state.completed))
-    )
-
-
-def summary_state(head: Head) -> SessionState:
-    """The session's state, less its unfinished turns."""
-    try:
-        return SessionState(head.seq, head.active_at, *orjson.loads(head.summary))
-    except (TypeError, ValueError):
-        raise StoreError(f"the store is corrupt: session {head.name!r} cannot be read") from None
-
-
-def new_head(name: str, uid: str, owner: str | None, now: float, metadata: bytes) -> Head:
-    return Head(name, uid, owner, now, metadata, 0, 0, None, now, summarize(SessionState()), now)
-
-
-def head_at(head: Head, state: SessionState, epoch: int, now: float) -> Head:
-    return Head(*head[:5], epoch, state.seq, state.open_from, state.active_at, summarize(state), now)
-
-
-def describe_session(head: Head) -> SessionInfo:
-    state, busy = summary_state(head), head.open_from is not None
-    metadata = orjson.loads(head.metadata)
-    return SessionInfo(
-        head.name,
-        head.owner,
-        head.created_at,
-        head.active_at,
-        head.seq,
-        busy,
-        state.title,
-        metadata,
-        state.accepted,
-        state.completed,
-    )
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from ...core.fold import SessionState
 from ...core.rows import pack
 from ...core.values import Json, check_name
 from ...stores.base import Append, Head
-from .archive import PAGE_BYTES, Archive, head_at, new_head
+from ..heads import head_at, new_head
+from .archive import PAGE_BYTES, Archive
 
 EXPORT_FORMAT = 1
 

@@ -14,8 +14,8 @@ from ...core.fold import SessionState, TurnState
 from ...core.limits import MIB
 from ...core.rows import encode, pack
 from ...stores.base import Append, Head
+from ..heads import head_at
 from ..host import Host, log
-from ..reading.archive import head_at
 from ..turns.attempt import Attempt
 from ..turns.task import run_agent
 

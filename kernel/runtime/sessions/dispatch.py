@@ -5,8 +5,8 @@ import trio
 from ...core.commands import Command
 from ...core.errors import CallerError, KernelClosed, StoreError, UnknownSession
 from ...stores.base import Head
+from ..heads import summary_state
 from ..host import Host, log
-from ..reading.archive import summary_state
 from . import handlers as requests
 from .actor import Actor, Superseded
 

@@ -254,7 +254,9 @@ def _encode(append: Append, data: bytearray) -> Json:
 def _head(*row: Any) -> Head:
     name, uid, owner, created_at, metadata, epoch, seq, open_from, active_at, summary, alive_at, holder = row
     fixed = (name, uid, owner, float(created_at), a2b_base64(metadata))
-    return Head(*fixed, epoch, seq, open_from, float(active_at), a2b_base64(summary), float(alive_at), holder)
+    return Head(
+        *fixed, epoch, seq, open_from, float(active_at), a2b_base64(summary), float(alive_at), holder=holder
+    )
 
 
 def _stored(rows: list[Json]) -> list[Stored]:
