@@ -1,5 +1,6 @@
-"""A Trio run that synchronous code steps by hand, with a seeded scheduler and a clock that only jumps."""
+"""Trio and asyncio, stepped by hand from plain code, with a seeded scheduler and a clock that only jumps."""
 
+import asyncio
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,12 +12,16 @@ import trio
 from trio import _threads
 from trio._core import _run
 
+from ..aio import Side
+from ..aio.guest import Guest
 from ..core.errors import InvalidInput
+from .asyncio_loop import SimulatedLoop
 from .threads import Threads
 
 SETTLE_TICKS = 20_000
 CLOSING_ROUNDS = 20
 CLOSING_TICKS = 1_000
+TRIO_LAG = 0.25  # How often asyncio gets a further step ahead, as it does while a real guest is waking.
 
 
 class _Clock(trio.abc.Clock):
@@ -36,10 +41,14 @@ class _Clock(trio.abc.Clock):
 class Loop:
     nursery: trio.Nursery
 
-    def __init__(self, random: Random) -> None:
-        if trio.lowlevel.in_trio_run():
-            raise InvalidInput("a simulation runs Trio itself, so start it from plain code, one at a time")
+    def __init__(self, random: Random, side: Side = "trio") -> None:
+        if side not in ("trio", "asyncio"):
+            raise InvalidInput(f'loop must be "trio" or "asyncio", not {side!r}')
+        if trio.lowlevel.in_trio_run() or (side == "asyncio" and asyncio._get_running_loop()):
+            raise InvalidInput("a simulation runs its own loops, so start it from plain code, one at a time")
+        self._random = random
         self._clock = _Clock()
+        self._closing = trio.CancelScope()
         self._threads = Threads(random)
         self._next: list[Callable[[], object]] = []
         self._ended: list[outcome.Outcome[None]] = []
@@ -51,6 +60,9 @@ class Loop:
         self.replace(_run, "_r", Random(random.getrandbits(64)))
         self.replace(_threads, "start_thread_soon", self._threads.start)
         self.replace(_threads, "_send_message_to_trio", self._threads.send)
+        self._asyncio = SimulatedLoop(self._clock.current_time, self._threads)
+        self._undo.callback(self._asyncio.close)
+        self._undo.callback(Guest(self._asyncio, side).detach)
         trio.lowlevel.start_guest_run(
             self._main,
             run_sync_soon_threadsafe=self._next.append,
@@ -66,8 +78,11 @@ class Loop:
         setattr(owner, name, value)
 
     async def _main(self) -> None:
-        async with trio.open_nursery() as self.nursery:
-            await trio.sleep_forever()
+        with self._closing:
+            async with trio.open_nursery() as self.nursery:
+                await trio.sleep_forever()
+        while self._asyncio.tasks:  # They may need Trio as they unwind.
+            await trio.sleep(1)
 
     @property
     def time(self) -> float:
@@ -76,7 +91,9 @@ class Loop:
     @property
     def next_timer(self) -> float:
         """Seconds until a timer is due."""
-        return float("inf") if self._ended else trio.lowlevel.current_statistics().seconds_to_next_deadline
+        if self._ended:
+            return float("inf")
+        return min(trio.lowlevel.current_statistics().seconds_to_next_deadline, self._asyncio.next_timer)
 
     @property
     def idle(self) -> bool:
@@ -84,11 +101,16 @@ class Loop:
             return True
         run = trio.lowlevel.current_statistics()
         due = run.seconds_to_next_deadline <= 0
-        return not (run.tasks_runnable or due or run.run_sync_soon_queue_size or self._threads.ready)
+        busy = run.tasks_runnable or due or run.run_sync_soon_queue_size or self._threads.ready
+        return not busy and self._asyncio.idle
 
     def tick(self) -> None:
         if not self._ended:
             self._threads.run_some()
+            if not self._asyncio.idle:
+                self._asyncio.step()
+                if self._random.random() < TRIO_LAG:
+                    return
             self._next.pop()()
             if self._ended:
                 self._ended[0].unwrap()
@@ -105,8 +127,10 @@ class Loop:
 
     def close(self) -> None:
         with self._undo:
-            self.nursery.cancel_scope.cancel()
+            self._closing.cancel()
             for _ in range(CLOSING_ROUNDS):
+                for task in list(self._asyncio.tasks):
+                    task.cancel()
                 self.settle(CLOSING_TICKS)
                 if self._ended:
                     return

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar, cast
 import outcome
 import trio
 
+from .. import aio
 from ..core.errors import KernelClosed, StoreError
 from ..core.events import Event
 from ..core.rows import unpack
@@ -39,6 +40,7 @@ class Node:
         self.gone = trio.Event()
         self._booted, self._stop = trio.Event(), trio.Event()
 
+    @aio.either_side
     async def ready(self) -> LocalKernel:
         """Its kernel, once it has booted."""
         await self._booted.wait()
@@ -60,6 +62,7 @@ class Node:
         """Begin a clean stop. If a tool is running, the drain needs the clock to move."""
         self._stop.set()
 
+    @aio.on_trio
     async def live(self, agent: Agent, store: Store, options: dict[str, Any]) -> None:
         try:
             async with open_kernel(agent, store=store, **options) as self.kernel:
@@ -87,10 +90,15 @@ class Simulation:
     """Nothing happens unless it is stepped, and the same seed and steps give the same run.
 
     `logs` holds each session's durable events. `on_event(node, session, event)` runs as each is stored.
+    `loop` is the side of agents, tools and started functions that have no marker.
     """
 
     def __init__(
-        self, seed: int = 0, *, on_event: Callable[[Node, str, Event], object] | None = None
+        self,
+        seed: int = 0,
+        *,
+        on_event: Callable[[Node, str, Event], object] | None = None,
+        loop: aio.Side = "trio",
     ) -> None:
         self.store = MemoryStore()
         self.logs: dict[str, list[Event]] = defaultdict(list)
@@ -99,7 +107,7 @@ class Simulation:
         self._environment = Environment(self.now, lambda: f"{self._random.getrandbits(48):012x}")
         self._nodes: list[Node] = []
         self._errors: list[Exception] = []
-        self._loop = Loop(self._random)
+        self._loop = Loop(self._random, loop)
         self._loop.replace(log, "disabled", True)
 
     def __enter__(self) -> Self:
@@ -134,7 +142,7 @@ class Simulation:
 
         async def guarded() -> None:
             try:
-                await function(*args)
+                await aio.call(function, *args)
             except Exception as error:
                 self._errors.append(error)
 
@@ -144,8 +152,9 @@ class Simulation:
         """Step until an async function returns, and no further. The clock stands still."""
         results: list[outcome.Outcome[T]] = []
 
+        @aio.on_trio
         async def capture() -> None:
-            results.append(await outcome.acapture(partial(function, *args)))
+            results.append(await outcome.acapture(aio.call, function, *args))
 
         self.start(capture)
         while not results:

@@ -1,0 +1,131 @@
+"""Trio code that awaits asyncio code."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+import outcome
+import trio
+
+from ..core.errors import InvalidInput, OutcomeUnknown
+from . import mistakes
+from .guest import Guest, current_guest
+
+T = TypeVar("T")
+
+# asyncio cancels once, which leaves a task time to clean up. One that is still there is cancelled again.
+RECANCEL_SECONDS = 5.0
+
+
+class Owner:
+    """A Trio task that awaits an asyncio task. Its nursery runs the Trio work of that task."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self.nursery: trio.Nursery | None = nursery
+        self.outer = _owner.get()
+
+
+_owner: ContextVar[Owner | None] = ContextVar("turn_kernel_owner", default=None)
+
+
+def owning_nursery() -> trio.Nursery | None:
+    """That of the nearest agent, step or tool around this asyncio code that has not ended."""
+    owner = _owner.get()
+    while owner is not None and owner.nursery is None:
+        owner = owner.outer
+    return None if owner is None else owner.nursery
+
+
+async def run_on_asyncio(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Run it as an asyncio task. A Trio cancel cancels that task, and waits for it."""
+    if (guest := current_guest()) is None:
+        raise InvalidInput(f"{mistakes.name_of(function)} is asyncio code: {mistakes.USE_ASYNCIO}")
+    async with trio.open_nursery() as nursery:
+        owner, context = Owner(nursery), copy_context()
+        context.run(_owner.set, owner)
+        # Not `create_task`: an eager task factory would run its first step here, inside Trio.
+        task = asyncio.Task(_run(function, args), loop=guest.loop, context=context)
+        raise_cancel = await _wait(guest, task)
+        owner.nursery = None
+        if nursery.child_tasks:
+            nursery.cancel_scope.cancel()
+    if not task.cancelled():
+        try:
+            return task.result().unwrap()
+        finally:
+            del task  # It holds the error, whose traceback holds this frame.
+    if raise_cancel is not None:
+        raise_cancel()
+    raise OutcomeUnknown("its asyncio task was cancelled, and not by the kernel")
+
+
+async def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> outcome.Outcome[Any]:
+    try:
+        value = function(*args)
+        return outcome.Value(await value if inspect.isawaitable(value) else value)
+    except (asyncio.CancelledError, GeneratorExit):
+        raise
+    except BaseException as error:  # Left to asyncio, a tool's SystemExit would stop the loop.
+        return outcome.Error(error)
+
+
+async def _wait(guest: Guest, task: asyncio.Task[Any]) -> Callable[[], Any] | None:
+    """Wait until the task is done. Returns what raises Trio's cancel, if there was one."""
+    waiter = trio.lowlevel.current_task()
+    raise_cancel: Callable[[], Any] | None = None
+    timers: list[asyncio.TimerHandle] = []
+
+    def abort(raiser: Callable[[], Any]) -> trio.lowlevel.Abort:
+        # At once, so that the task gets this one cancel, and not another from the call that it is in.
+        nonlocal raise_cancel
+        raise_cancel = raiser
+        _cancel(task, timers)
+        return trio.lowlevel.Abort.FAILED
+
+    def wake(_: object) -> None:
+        for timer in timers:
+            timer.cancel()
+        if not guest.ended:
+            trio.lowlevel.reschedule(waiter)
+
+    task.add_done_callback(wake)
+    await trio.lowlevel.wait_task_rescheduled(abort)
+    return raise_cancel
+
+
+def _cancel(task: asyncio.Task[Any], timers: list[asyncio.TimerHandle]) -> None:
+    if task.cancel():
+        timers[:] = [task.get_loop().call_later(RECANCEL_SECONDS, _cancel, task, timers)]
+
+
+@asynccontextmanager
+async def held_on_asyncio(start: Callable[[], AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
+    """One asyncio task enters it, and is cancelled to leave it. Its errors come in a group."""
+
+    async def hold(started: Callable[[T], None]) -> None:
+        async with start() as value:
+            started(value)
+            await asyncio.Event().wait()
+
+    values: list[T] = []
+    ready = trio.Event()
+
+    def started(value: T) -> None:
+        values.append(value)
+        ready.set()
+
+    async def run() -> None:
+        try:
+            await run_on_asyncio(hold, (started,))
+        except Exception as error:
+            mistakes.explain(error, start, "asyncio", True)
+            raise
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(run)
+        await ready.wait()
+        yield values.pop()
+        nursery.cancel_scope.cancel()
