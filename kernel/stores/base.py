@@ -1,9 +1,9 @@
 """What the kernel needs from a store. A store keeps bytes and enforces the fence; it reads no event."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..core.rows import Row
 
@@ -11,6 +11,19 @@ from ..core.rows import Row
 Stored = tuple[int, str | None, bytes]
 # The `wake_at` of a session that needs a kernel now.
 AWAKE = 0.0
+
+_Entry = TypeVar("_Entry", bound=tuple[Any, ...])
+
+
+def within(budget: int, entries: Iterable[_Entry]) -> list[_Entry]:
+    """Entries up to the one whose data, which is its last field, reaches `budget` bytes."""
+    taken = []
+    for entry in entries:
+        taken.append(entry)
+        budget -= len(entry[-1])
+        if budget <= 0:
+            break
+    return taken
 
 
 class Head(NamedTuple):
@@ -73,6 +86,12 @@ class Store(Protocol):
     async def append(self, appends: Sequence[Append]) -> set[str]:
         """Commit durably, at most one append a session. Returns the names that the fence refused."""
 
+    async def insert(self, parts: AsyncIterator[Append]) -> str | None:
+        """Store new sessions, all or none, holding only a few parts at a time. Returns a name that was taken.
+
+        A session is a run of parts with one name. Its last has the head to store, and its asks.
+        """
+
     async def head(self, name: str) -> Head | None: ...
 
     async def read(
@@ -83,8 +102,14 @@ class Store(Protocol):
         With `turn`, that turn's rows that start past `after`. Stops once `budget` bytes are reached.
         """
 
+    async def outline(self, name: str, before: int, limit: int, *, openings: bool) -> list[tuple[int, str]]:
+        """Newest first, the seq and turn of turns' rows that start before `before`, or only of `openings`."""
+
+    async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
+        """Turn by turn, the rows that start by `until`. Stops once `budget` bytes are reached."""
+
     async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        """In order, the rows that start by `until` of the last `limit` turns accepted before `before`."""
+        """Going, once the archive reads `outline` and `read_each`."""
 
     async def find(self, name: str, message_id: str) -> Stored | None:
         """The first row whose turn or alias is `message_id`."""

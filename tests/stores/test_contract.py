@@ -2,6 +2,8 @@
 
 import random
 import sys
+from contextlib import nullcontext
+from itertools import product
 
 import pytest
 import trio
@@ -9,7 +11,7 @@ import trio
 from kernel.core.rows import Row
 from kernel.runtime.reading.archive import END
 from kernel.stores import open_store
-from kernel.stores.base import Append, Head
+from kernel.stores.base import AWAKE, Append, Head, OpenAsk
 from kernel.stores.memory import MemoryStore
 from tests.postgres import empty_store
 from tests.shared_memory import MemoryCluster
@@ -64,7 +66,9 @@ async def test_an_unknown_session_has_nothing(store):
     await commit(store, creation("other", [row(1, opens=True)], {"v": b"1"}))
     assert await store.head("s") is None
     assert await store.read("s", 0, END, ALL) == await store.read("s", 0, END, ALL, "t") == []
-    assert await store.read_turns("s", END, END, 10) == []
+    assert (
+        await store.outline("s", END, 9, openings=False) == await store.read_each("s", ["t"], END, ALL) == []
+    )
     assert await store.find("s", "t") is None
     assert await store.values("s", ["v"]) == {}
     assert not await store.delete(creation().head)
@@ -74,6 +78,7 @@ async def test_everything_comes_back_exactly(store):
     blob = bytes(range(256)) * 40
     rows = [row(1, AWKWARD, blob, opens=True), row(2, None, b""), row(3, AWKWARD, alias=AWKWARD + "2")]
     fields = {"owner": AWKWARD, "created_at": 1798913275.123, "active_at": 0.1 + 0.2, "open_from": 1}
+    fields |= {"agent": AWKWARD, "status": "sleeping", "wake_at": 1798913275.321}
     made = await commit(
         store, creation(AWKWARD, rows, {AWKWARD: blob}, metadata=blob, summary=blob, **fields)
     )
@@ -88,6 +93,7 @@ async def test_everything_comes_back_exactly(store):
 async def test_an_append_moves_the_head(store):
     first = await commit(store, creation())
     fields = {"epoch": 2, "open_from": 1, "active_at": 9.0, "summary": b"[1]", "alive_at": 4e9}
+    fields |= {"metadata": b"{}", "status": "waiting", "wake_at": 5e9}
     second = await commit(store, following(first, [row(1, opens=True)], **fields))
     assert await store.head("s") == second.head
 
@@ -137,14 +143,18 @@ async def test_read_starts_in_the_row_that_holds_the_event_and_keeps_its_budget(
     assert await store.read("s", 0, 5, ALL, "t") == await store.read("s", 0, END, 1, "t") == stored(a)
 
 
-async def test_read_turns_takes_whole_turns_from_the_end(store):
+async def test_an_outline_goes_back_and_turns_are_read_in_the_order_given(store):
     turns = "abacbc"
     rows = [row(seq, turn, opens=turn not in turns[: seq - 1]) for seq, turn in enumerate(turns, 1)]
     await commit(store, creation("s", [*rows, row(7, None)]))
-    assert await store.read_turns("s", END, END, 2) == stored(rows[1], *rows[3:])
-    assert await store.read_turns("s", 4, END, 1) == stored(rows[1], rows[4])
-    assert await store.read_turns("s", 4, 3, 9) == stored(*rows[:3])
-    assert await store.read_turns("s", END, END, 0) == await store.read_turns("s", 1, END, 9) == []
+    assert await store.outline("s", END, 2, openings=True) == [(4, "c"), (2, "b")]
+    assert await store.outline("s", END, 2, openings=False) == [(6, "c"), (5, "b")]
+    assert await store.outline("s", 4, 9, openings=False) == [(3, "a"), (2, "b"), (1, "a")]
+    assert (
+        await store.outline("s", END, 0, openings=True) == await store.outline("s", 1, 9, openings=True) == []
+    )
+    assert await store.read_each("s", ["c", "x", "a"], END, ALL) == stored(rows[3], rows[5], rows[0], rows[2])
+    assert await store.read_each("s", ["c", "a"], 5, 2) == stored(rows[3], rows[0])
 
 
 async def test_find_gives_the_first_mention(store):
@@ -162,11 +172,100 @@ async def test_a_value_can_be_large_and_can_be_replaced(store):
     assert await store.values("z", ["v", "w"]) == {"v": b"z"}
 
 
-async def test_unfinished_follows_open_from(store):
-    busy = await commit(store, creation("busy", open_from=1), creation("idle"), creation("also", open_from=1))
-    assert sorted(await store.unfinished()) == ["also", "busy"]
-    await commit(store, following(busy, open_from=None))
-    assert await store.unfinished() == ["also"]
+async def test_sessions_are_found_by_their_time_to_wake_and_their_agent(store):
+    timer = await commit(
+        store,
+        creation("timer", wake_at=5.0),
+        creation("awake", wake_at=AWAKE),
+        creation("sales", wake_at=7.0, agent="sales"),
+        creation("idle"),
+    )
+    assert sorted(await store.due(-1, 9, ["sales"])) == ["awake", "sales", "timer"]
+    assert await store.due(AWAKE, 9, ["support"]) == await store.due(AWAKE, 5, ["sales"]) == ["timer"]
+    assert [await store.next_wake(after) for after in (AWAKE, 5, 7)] == [5, 7, None]
+    await commit(store, following(timer, wake_at=None))
+    assert (await store.due(AWAKE, 6, []), await store.next_wake(AWAKE)) == ([], 7)
+
+
+async def test_sessions_are_listed_and_counted_by_status_whether_awake_or_not(store):
+    kinds = [("idle", None), ("idle", 9.0), ("running", AWAKE), ("waiting", AWAKE), ("waiting", None)]
+    made = [
+        creation(f"s{n}", active_at=float(n), owner="me" if n % 2 else None, status=status, wake_at=wake_at)
+        for n, (status, wake_at) in enumerate(kinds * 3)
+    ]
+    await commit(store, *made)
+    made[2] = await commit(store, following(made[2], status="sleeping", wake_at=8.0))
+    assert await store.counts() == {"running": 2, "waiting": 6, "sleeping": 1}
+    for owner, status in product((None, "me"), ("idle", "running", "waiting", "sleeping")):
+        seen = []
+        while page := await store.heads(owner, seen[-1] if seen else None, 2, status):
+            seen += [(head.active_at, head.name) for head in page]
+        heads = [a.head for a in reversed(made) if a.head.status == status and owner in (None, a.head.owner)]
+        assert seen == [(head.active_at, head.name) for head in heads]
+
+
+async def test_the_index_of_asks_changes_with_appends_and_goes_with_its_session(store):
+    a, b, c = asks = [
+        OpenAsk(1.0, "t.1", "mine", "me", b"1234"),
+        OpenAsk(1.0, "t.1", "other", None, b"1234"),
+        OpenAsk(2.0, "t.0", "mine", "me", b"1234"),
+    ]
+    mine = creation("mine", owner="me")._replace(asks={a.id: a, c.id: c})
+    other = creation("other")._replace(asks={b.id: b})
+    await commit(store, mine, other)
+    assert await store.asks(None, None, 9, ALL) == asks
+    assert await store.asks(None, None, 2, ALL) == await store.asks(None, None, 9, 5) == [a, b]
+    assert await store.asks(None, a[:3], 9, ALL) == [b, c]
+    assert await store.asks("me", None, 9, ALL) == [a, c]
+    c = c._replace(data=b"again")
+    await commit(store, following(mine)._replace(asks={a.id: None, "absent": None, c.id: c}))
+    assert await store.asks(None, None, 9, ALL) == [b, c]
+    assert await store.delete(other.head)
+    assert await store.asks(None, None, 9, ALL) == [c]
+
+
+async def test_idle_sessions_are_neither_unfinished_nor_lately_written(store):
+    await commit(
+        store,
+        creation("old"),
+        creation("dormant", open_from=1),
+        creation("active", active_at=20.0),
+        creation("updated", alive_at=20.0),
+    )
+    assert [head.name for head in await store.idle(10, 9)] == ["old"]
+    assert len(await store.idle(30, 2)) == 2
+
+
+@pytest.mark.parametrize("ending", ["stored", "taken", "raises"])
+async def test_sessions_are_inserted_in_parts_and_all_or_none(store, ending):
+    rows = [row(seq, data=bytes(600_000), opens=seq == 1) for seq in (1, 2, 3)]
+    ask = OpenAsk(1.0, "t.1", "big", None, b"{}")
+    last = creation("big", rows[2:], seq=3, open_from=1, wake_at=AWAKE)._replace(asks={ask.id: ask})
+
+    async def parts():
+        yield creation("big", rows[:1], {"v": b"1"})
+        yield creation("big", rows[1:2])
+        yield last
+        assert await store.head("big") is None
+        await commit(store, creation("small" if ending == "taken" else "bystander"))
+        yield creation("small", [row(1)])
+        if ending == "raises":
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError) if ending == "raises" else nullcontext():
+        assert await store.insert(parts()) == ("small" if ending == "taken" else None)
+    if ending == "stored":
+        assert settled(await store.head("big")) == settled(last.head)
+        assert await store.read("small", 0, END, ALL) == stored(row(1))
+    else:
+        assert len(await store.heads(None, None, 9)) == 1
+        await commit(store, creation("big"))
+    whole = (
+        await store.read("big", 0, END, ALL),
+        await store.values("big", ["v"]),
+        await store.asks(None, None, 9, ALL),
+    )
+    assert whole == ((stored(*rows), {"v": b"1"}, [ask]) if ending == "stored" else ([], {}, []))
 
 
 async def test_heads_page_by_falling_activity_then_name(store):
@@ -191,7 +290,7 @@ async def test_delete_is_fenced_and_leaves_nothing_to_the_next_of_that_name(stor
     assert await store.delete(made.head)
     assert await store.head("s") is None
     await commit(store, creation("s", uid="second"))
-    assert await store.read("s", 0, END, ALL) == await store.read_turns("s", END, END, 9) == []
+    assert await store.read("s", 0, END, ALL) == await store.outline("s", END, 9, openings=True) == []
     assert (await store.find("s", "m"), await store.values("s", ["v"])) == (None, {})
     assert await store.read("other", 0, END, ALL) == stored(*rows)
 
@@ -238,10 +337,12 @@ async def test_random_logs_read_as_they_do_from_memory(store):
         after, until = sorted(draw.sample(range(last + 1), 2))
         for method, *args in [
             ("read", after, until, draw.randint(1, 60), draw.choice([None, "a", "b"])),
-            ("read_turns", after, until, draw.randint(0, 5)),
+            ("read_each", draw.sample("abcdefgh", 3), until, draw.randint(1, 60)),
             ("find", draw.choice(["c", f"m{after}"])),
         ]:
             assert await getattr(store, method)(name, *args) == await getattr(model, method)(name, *args)
+        args, openings = (name, until, draw.randint(0, 5)), draw.random() < 0.5
+        assert await store.outline(*args, openings=openings) == await model.outline(*args, openings=openings)
 
 
 @pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)

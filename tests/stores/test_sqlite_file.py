@@ -50,7 +50,7 @@ async def test_every_file_is_private_and_every_commit_is_synced(path, exists):
             await run(await k.session("s"))
             assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
             settings = "SELECT * FROM pragma_journal_mode, pragma_synchronous, pragma_user_version"
-            assert store._writer.execute(settings).fetchone() == ("wal", 2, 1)
+            assert store._writer.db.execute(settings).fetchone() == ("wal", 2, 2)
     finally:
         os.umask(old)
 
@@ -80,8 +80,8 @@ async def test_other_files_are_refused_and_left_as_they_were(path):
     path.write_text("Dear diary,\n" * 100)
     await check("not a turn-kernel store")
     await fill(path, "s")
-    sql(path, "PRAGMA user_version = 2")
-    await check("format version 2")
+    sql(path, "PRAGMA user_version = 3")
+    await check("format version 3")
     await fill(path, "s")
     path.write_bytes(path.read_bytes()[:5000])
     await check("corrupt")
@@ -105,7 +105,7 @@ async def test_a_damaged_session_says_so_and_the_others_go_on(path, damage, capl
 
 async def test_a_full_disk_is_named_and_loses_nothing_acknowledged(path):
     store, acknowledged = await SqliteStore.open(str(path)), []
-    store._writer.execute("PRAGMA max_page_count = 40")
+    store._writer.db.execute("PRAGMA max_page_count = 40")
     with pytest.raises(kernel.StoreError, match="disk is full"):
         async with kernel.open_kernel(echo, store=store) as k:
             session = await k.session("s")
@@ -126,7 +126,7 @@ async def test_a_crash_is_dated_by_the_heartbeat_and_not_by_a_quiet_turns_last_e
 async def test_no_read_or_write_does_more_work_in_a_larger_store(path):
     async def steps():
         store, count = await SqliteStore.open(str(path)), []
-        for db in (store._reader, store._writer):
+        for db in (store._reader, store._long_reader, store._writer.db):
             db.set_progress_handler(lambda: count.append(1), 1)
         async with kernel.open_kernel(echo, store=store) as k:
             session = await k.session("s")

@@ -1,190 +1,174 @@
-"""The SQLite store. Commits run in a thread; short indexed reads run in place, for less than a thread hop.
-
-Python gives up the GIL for every row that SQLite steps over, and a busy event loop is slow to give it
-back. So a commit is a few statements of many rows each, never a statement a row. They say
-OR FAIL to spare SQLite a journal for each statement; any failure rolls the whole commit back.
-"""
+"""The SQLite store. Commits run in one thread and long reads in another; short indexed reads run in place."""
 
 import contextlib
+import logging
+import math
 import sqlite3
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import orjson
 import trio
 
-from ...core.errors import StoreError
-from ..base import Append, Head, Stored
-from . import file as sqlite_file
+from ...core.errors import KernelClosed, StoreError
+from ..base import Append, Head, OpenAsk, Stored, within
+from . import schema
 from .worker import Worker
+from .writer import TEND_SECONDS, Writer, is_busy
 
 T = TypeVar("T")
 
-HEARTBEAT_SECONDS = 60
-ROWS_PER_STATEMENT = 128
-RECENT_HEADS = 4096
-RECENT_HEAD_BYTES = 2048
+log = logging.getLogger("kernel")
 
-_HEAD = "name, uid, owner, created_at, metadata, epoch, seq, open_from, active_at, summary"
+STAGE_BYTES = 1024 * 1024
+# The files are checked after every commit, and before one too unless they were checked this lately.
+FRESH_SECONDS = 0.005
+
 _ROW = "at & 0xffffffff, turn, data"
-_OF_TURN = "FROM log INDEXED BY log_turns WHERE at >> 32 = ?1 AND turn"
+_OF_TURN = "log INDEXED BY log_turns WHERE at >> 32 = ?1 AND turn"
 _FIND = (
     f"SELECT {_ROW} FROM log INDEXED BY log_aliases WHERE alias = ?2 AND at >> 32 = ?1"
-    f" UNION ALL SELECT * FROM (SELECT {_ROW} {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
+    f" UNION ALL SELECT * FROM (SELECT {_ROW} FROM {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
 )
+_AWAKE = "sessions INDEXED BY sessions_due WHERE wake_at = 0"
+_DORMANT = f"sessions INDEXED BY sessions_dormant WHERE {schema.DORMANT}"
 
 
 class SqliteStore:
     def __init__(self, path: Path, *, create: bool, write: bool) -> None:
         self._path = path
+        if create and write and not path.exists():
+            path.touch(0o600)
+        found = schema.format_of(path)  # Before the lock, so that a stranger's file gets nothing beside it.
+        if not (found or write):
+            raise StoreError(f"{path} is empty, not a turn-kernel store")
+        self._outdated = not write and found < schema.FORMAT
+        self._head = ", ".join(schema.FORMAT_1_HEAD if self._outdated else schema.HEAD)
         with contextlib.ExitStack() as opened:
-            if write:
-                opened.enter_context(sqlite_file.claim(path, create=create))
-            elif sqlite_file.is_blank(path):
-                raise StoreError(f"{path} is empty, not a turn-kernel store")
-            self._writer = opened.enter_context(contextlib.closing(sqlite_file.connect(path, write=write)))
-            self._reader = opened.enter_context(contextlib.closing(sqlite_file.connect(path, write=False)))
+            self._writer = opened.enter_context(contextlib.closing(Writer(path))) if write else None
+            self._reader = opened.enter_context(contextlib.closing(schema.connect(path, write=False)))
+            self._long_reader = opened.enter_context(contextlib.closing(schema.connect(path, write=False)))
             self._last_beat: float = self._reader.execute("SELECT at FROM heartbeat").fetchone()[0]
-            self._close = opened.pop_all().close
-        self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
-        self._worker: Worker
-        # The id and head of sessions lately written. The lock makes them exact; only the worker changes them.
-        self._recent: OrderedDict[str, tuple[int, Head]] = OrderedDict()
+            opened.pop_all()
+        self._recent = self._writer.recent if self._writer else {}
+        self._writing: Worker
+        self._reading: Worker
 
     @classmethod
     async def open(cls, location: str, *, create: bool = True, write: bool = True) -> Self:
-        try:
-            path = Path(location).expanduser().resolve()
-            if path.is_dir():
-                raise StoreError(f"cannot open the store {path}: it is a directory")
-            if not (path.exists() or (create and write)):
-                raise StoreError(f"cannot open the store {path}: there is no such file")
-            store = await trio.to_thread.run_sync(partial(cls, path, create=create, write=write))
-        except (OSError, ValueError, sqlite3.Error) as error:
-            raise StoreError(f"cannot open the store {location}: {_cause(error)}") from error
-        store._worker = Worker("turn-kernel store", store._beat if write else lambda: None, HEARTBEAT_SECONDS)
+        schema.check_library()
+        store, warned = None, False
+        while store is None:
+            try:
+                path = Path(location).expanduser().resolve()
+                if path.is_dir():
+                    raise StoreError(f"cannot open the store {path}: it is a directory")
+                if not (path.exists() or (create and write)):
+                    raise StoreError(f"cannot open the store {path}: there is no such file")
+                store = await trio.to_thread.run_sync(partial(cls, path, create=create, write=write))
+            except (OSError, ValueError, sqlite3.Error) as error:
+                if not is_busy(error):
+                    raise StoreError(f"cannot open the store {location}: {_cause(error)}") from error
+                if not warned:
+                    log.warning("waiting for another program to unlock the store %s", path)
+                warned = True
+                await trio.sleep(0.05)
+        store._writing = Worker("turn-kernel store", store._writer and store._writer.tend, TEND_SECONDS)
+        store._reading = Worker("turn-kernel store reader")
         return store
 
     async def aclose(self) -> None:
         self._reader.close()
-        try:
-            await self._worker.run(self._close)
-        finally:
-            self._worker.stop()
+        self._long_reader.interrupt()
+
+        def close() -> None:
+            self._reading.join()
+            self._long_reader.close()
+            if self._writer:
+                self._writer.close()
+
+        self._reading.stop()
+        await self._writing.run(close, last=True)
+
+    @property
+    def healthy(self) -> bool:
+        return self._writer is not None and not (self._writer.blocked or self._writer.files.lost)
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return [Path(f"{self._path}{suffix}") for suffix in ("", "-wal", "-shm", "-lock")]
+
+    # Writing
 
     async def append(self, appends: Sequence[Append]) -> set[str]:
-        return await self._write(partial(self._append, appends), alone=len(appends) == 1)
+        return await self._write(lambda writer: writer.append(appends), quick=len(appends) == 1)
 
-    def _append(self, appends: Sequence[Append]) -> set[str]:
-        refused: set[str] = set()
-        written: list[tuple[int, Head]] = []
-        moves: dict[tuple[bool, bool], list[object]] = {}
-        rows: list[object] = []
-        values: list[object] = []
-        with self._writer:
-            self._writer.execute("BEGIN IMMEDIATE")
-            fences = self._fences([append.head.name for append in appends])
-            for append, (id, fence) in zip(appends, fences, strict=True):
-                head = append.head
-                if not append.follows(fence):
-                    refused.add(head.name)
-                    continue
-                if fence is None:
-                    insert = f"INSERT INTO sessions ({_HEAD}, alive_at) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
-                    id = self._writer.execute(insert, head[:11]).lastrowid or 0
-                else:
-                    old = self._recent.get(head.name)
-                    busy = old is None or old[1].open_from != head.open_from
-                    active = old is None or old[1].active_at != head.active_at
-                    moves.setdefault((busy, active), []).extend((id, *head[5:11]))
-                written.append((id, head))
-                for seq, turn, opens, alias, data in append.rows:
-                    rows += ((id << 32) + seq, turn, opens, alias, data)
-                for value_id, data in append.values.items():
-                    values += (id, value_id, data)
-            for changed, cells in moves.items():
-                self._many(_move(*changed, len(cells) == 7), 7, cells)
-            self._many("INSERT OR FAIL INTO log VALUES {}", 5, rows)
-            self._many("INSERT OR REPLACE INTO long_values VALUES {}", 3, values)
-            if time.monotonic() > self._next_beat:
-                self._beat()
-        for entry in written:
-            self._remember(entry)
-        return refused
-
-    def _fences(self, names: list[str]) -> list[tuple[int, tuple[str, int, int] | None]]:
-        """Each session's id, and its uid, epoch and seq if it exists."""
-        fences: list[tuple[int, tuple[str, int, int] | None]] = []
-        unknown = {}
-        for name in names:
-            if known := self._recent.get(name):
-                id, head = known
-                fences.append((id, (head.uid, head.epoch, head.seq)))
-            else:
-                unknown[str(len(fences))] = name
-                fences.append((0, None))
-        if unknown:
-            (found,) = self._writer.execute(
-                "SELECT json_group_array(json_array(key, s.id, uid, epoch, seq))"
-                " FROM json_each(?) CROSS JOIN sessions s ON name = value",
-                (orjson.dumps(unknown).decode(),),
-            ).fetchone()
-            for index, id, uid, epoch, seq in orjson.loads(found):
-                fences[int(index)] = (id, (uid, epoch, seq))
-        return fences
-
-    def _remember(self, entry: tuple[int, Head]) -> None:
-        head = entry[1]
-        if len(head.metadata) + len(head.summary) > RECENT_HEAD_BYTES:
-            self._recent.pop(head.name, None)
-            return
-        self._recent[head.name] = entry
-        if len(self._recent) > RECENT_HEADS:
-            self._recent.popitem(last=False)
-
-    def _many(self, statement: str, width: int, cells: list[object]) -> None:
-        for start in range(0, len(cells), width * ROWS_PER_STATEMENT):
-            part = cells[start : start + width * ROWS_PER_STATEMENT]
-            self._writer.execute(_with_rows(statement, width, len(part) // width), part)
-
-    def _beat(self) -> None:
-        self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
-        # A store that cannot write says so at its next commit.
-        with contextlib.suppress(sqlite3.Error):
-            self._writer.execute("UPDATE heartbeat SET at = ?", (time.time(),))
+    async def insert(self, parts: AsyncIterator[Append]) -> str | None:
+        staged: dict[str, tuple[int, Append]] = {}
+        batch: list[Append] = []
+        size = 0
+        try:
+            async for part in parts:
+                batch.append(part)
+                size += 500 + sum(len(row.data) for row in part.rows) + sum(map(len, part.values.values()))
+                if size >= STAGE_BYTES:
+                    await self._write(partial(Writer.stage, parts=batch, staged=staged))
+                    batch, size = [], 0
+            await self._write(partial(Writer.stage, parts=batch, staged=staged))
+            return await self._write(lambda writer: writer.publish(staged))
+        finally:
+            if self._writer:
+                self._writing.start(partial(self._writer.abandon, staged))
 
     async def delete(self, head: Head) -> bool:
-        def delete() -> bool:
-            with self._writer:
-                self._writer.execute("BEGIN IMMEDIATE")
-                gone = self._writer.execute(
-                    "DELETE FROM sessions WHERE name = ? AND uid = ? AND seq = ? RETURNING id",
-                    (head.name, head.uid, head.seq),
-                ).fetchall()
-                for (id,) in gone:
-                    self._writer.execute("DELETE FROM log WHERE at >= ? AND at < ?", (id << 32, id + 1 << 32))
-                    self._writer.execute("DELETE FROM long_values WHERE session = ?", (id,))
-            self._recent.pop(head.name, None)
-            return bool(gone)
+        return await self._write(lambda writer: writer.delete(head))
 
-        return await self._write(delete)
+    async def erase(self) -> None:
+        """Get deleted sessions off the disk now, which a store that stays open does by itself."""
+        await self._write(lambda writer: writer.erase(math.inf))
 
-    async def _write(self, change: Callable[[], T], *, alone: bool = False) -> T:
-        try:
-            return await self._worker.run(change, quick=alone)
-        except sqlite3.Error as error:
-            raise StoreError(f"cannot write to the store {self._path}: {_cause(error)}") from error
+    async def _write(self, change: Callable[[Writer], T], *, quick: bool = False) -> T:
+        if (writer := self._writer) is None:
+            raise StoreError(f"the store {self._path} is open only for reading")
+        while True:
+            # The files are checked from this thread, which has no wait for the GIL after each system call.
+            if time.monotonic() - writer.files.checked_at > FRESH_SECONDS or writer.files.lost:
+                self._check(writer)
+            try:
+                result = await self._writing.run(partial(change, writer), quick=quick)
+            except sqlite3.Error as error:
+                self._check(writer)
+                if not is_busy(error):
+                    raise StoreError(f"cannot write to the store {self._path}: {_cause(error)}") from error
+                if not writer.blocked:
+                    log.warning("waiting for another program to unlock the store %s", self._path)
+                writer.blocked = True
+                await trio.lowlevel.checkpoint()
+            else:
+                self._check(writer)
+                return result
+
+    def _check(self, writer: Writer) -> None:
+        if self._writing.stopped:
+            raise KernelClosed("the store is closed")
+        writer.files.check()
+
+    # Reading one session
 
     async def head(self, name: str) -> Head | None:
         if known := self._recent.get(name):
-            return known[1]
-        query = f"SELECT {_HEAD}, max(alive_at, ?) FROM sessions WHERE name = ?"
-        found = self._all(query, self._last_beat, name)
-        return Head(*found[0]) if found else None
+            head = known[1]
+        elif found := self._all(f"SELECT {self._head} FROM sessions WHERE name = ?", name):
+            head = Head(*found[0])
+            if isinstance(head.alive_at, float) and head.alive_at < self._last_beat:
+                head = head._replace(alive_at=self._last_beat)
+        else:
+            return None
+        # With no summary it cannot be loaded, but it can be listed and deleted.
+        return head._replace(summary=b"") if self._writer and name in self._writer.damaged else head
 
     def _id(self, name: str) -> int:
         """0, which has no rows, for an unknown session."""
@@ -200,30 +184,25 @@ class SqliteStore:
         if turn is None:
             start = "SELECT max(at) FROM log WHERE at BETWEEN ? AND ?"
             query = f"SELECT {_ROW} FROM log WHERE at BETWEEN ({start}) AND ? ORDER BY at"
-            args: tuple[object, ...] = (base, base + after + 1, base + until)
-        else:
-            query = f"SELECT {_ROW} {_OF_TURN} = ?2 AND at > ?3 AND at <= ?4 ORDER BY at"
-            args = (id, turn, base + after, base + until)
-        rows = []
-        with self._reading(), contextlib.closing(self._reader.execute(query, args)) as found:
-            for row in found:
-                rows.append(row)
-                budget -= len(row[2])
-                if budget <= 0:
-                    break
-        return rows
+            return self._some(budget, query, base, base + after + 1, base + until)
+        query = f"SELECT {_ROW} FROM {_OF_TURN} = ?2 AND at > ?3 AND at <= ?4 ORDER BY at"
+        return self._some(budget, query, id, turn, base + after, base + until)
+
+    async def outline(self, name: str, before: int, limit: int, *, openings: bool) -> list[tuple[int, str]]:
+        base = self._id(name) << 32
+        rows = "log INDEXED BY log_openings WHERE opens" if openings else "log WHERE turn IS NOT NULL"
+        query = f"SELECT at & 0xffffffff, turn FROM {rows} AND at > ? AND at < ? ORDER BY at DESC LIMIT ?"
+        return self._all(query, base, base + before, limit)
+
+    async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
+        id = self._id(name)
+        # The loops give the order. Asking for it would sort every row, and so read past the budget.
+        query = f"SELECT {_ROW} FROM json_each(?2) CROSS JOIN {_OF_TURN} = value AND at <= ?3"
+        return self._some(budget, query, id, _json(turns), (id << 32) + until)
 
     async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        id = self._id(name)
-        base = id << 32
-        openings = "SELECT at, turn FROM log INDEXED BY log_openings WHERE opens AND at > ?2 AND at < ?3"
-        # The newest turns lie together, whereas in the index of turns each has a page to itself.
-        rows = _OF_TURN if before <= until else "FROM log WHERE at >= (SELECT min(at) FROM turns) AND +turn"
-        query = (
-            f"WITH turns AS ({openings} ORDER BY at DESC LIMIT ?4)"
-            f" SELECT {_ROW} {rows} IN (SELECT turn FROM turns) AND at <= ?5"
-        )
-        return sorted(self._all(query, id, base, base + before, limit, base + until))
+        turns = [turn for _, turn in await self.outline(name, before, limit, openings=True)]
+        return sorted(await self.read_each(name, turns, until, 2**62))
 
     async def find(self, name: str, message_id: str) -> Stored | None:
         return min(self._all(_FIND, self._id(name), message_id), default=None)
@@ -232,25 +211,73 @@ class SqliteStore:
         query = (
             "SELECT id, data FROM long_values WHERE session = ? AND id IN (SELECT value FROM json_each(?))"
         )
-        args = (self._id(name), orjson.dumps(ids).decode())
-        # These can be many megabytes, so they are read off the event loop.
-        with self._reading():
-            return await self._worker.run(lambda: dict(self._writer.execute(query, args)))
+        return dict(await self._long(query, self._id(name), _json(ids)))
+
+    # Reading across sessions
 
     async def unfinished(self) -> list[str]:
-        query = "SELECT name FROM sessions INDEXED BY sessions_unfinished WHERE open_from IS NOT NULL"
-        return [name for (name,) in self._all(query)]
+        return [name for (name,) in self._all(f"SELECT name FROM {_AWAKE}")]
 
-    async def heads(self, owner: str | None, after: tuple[float, str] | None, limit: int) -> list[Head]:
+    async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         query = (
-            f"SELECT {_HEAD}, alive_at FROM sessions WHERE {'?1 IS NULL' if owner is None else 'owner = ?1'}"
-            " AND (active_at, name) < (?2, ?3) ORDER BY active_at DESC, name DESC LIMIT ?4"
+            "SELECT name FROM sessions INDEXED BY sessions_due WHERE wake_at > ? AND wake_at <= ?"
+            " AND (agent IS NULL OR agent IN (SELECT value FROM json_each(?))) ORDER BY wake_at"
         )
-        return [Head(*row) for row in self._all(query, owner, *(after or (float("inf"), "")), limit)]
+        return [name for (name,) in self._all(query, after, until, _json(list(agents)))]
+
+    async def next_wake(self, after: float) -> float | None:
+        # SQLite sorts text, which only damage could put here, above every number.
+        query = "SELECT wake_at FROM sessions WHERE wake_at > ? AND wake_at < '' ORDER BY wake_at LIMIT 1"
+        return next((wake_at for (wake_at,) in self._all(query, after)), None)
+
+    async def heads(
+        self, owner: str | None, after: tuple[float, str] | None, limit: int, status: str | None = None
+    ) -> list[Head]:
+        order = "ORDER BY active_at DESC, name DESC LIMIT ?4"
+        page = f"{_owned(owner)} AND (active_at, name) < (?2, ?3) {order}"
+        args = (owner, *(after or (math.inf, "")), limit)
+        if status is None:
+            return [Head(*row) for row in self._all(f"SELECT {self._head} FROM sessions WHERE {page}", *args)]
+        self._need_format_2("list sessions by status")
+        sources = ["sessions WHERE 1"] if status == "idle" or owner is not None else [_AWAKE, _DORMANT]
+        parts = (f"SELECT * FROM (SELECT {self._head} FROM {s} AND status = ?5 AND {page})" for s in sources)
+        query = f"{' UNION ALL '.join(parts)} {order}"
+        return [Head(*row) for row in await self._long(query, *args, status)]
+
+    async def asks(
+        self, owner: str | None, after: tuple[float, str, str] | None, limit: int, budget: int
+    ) -> list[OpenAsk]:
+        self._need_format_2("list open asks")
+        query = (
+            "SELECT opened_at, id, name, owner, data FROM asks"
+            f" WHERE {_owned(owner)} AND (opened_at, id, name) > (?2, ?3, ?4)"
+            " ORDER BY opened_at, id, name LIMIT ?5"
+        )
+        found = self._some(budget, query, owner, *(after or (-math.inf, "", "")), limit)
+        return [OpenAsk(*row) for row in found]
+
+    async def idle(self, before: float, limit: int) -> list[Head]:
+        query = (
+            f"SELECT {self._head} FROM sessions"
+            " WHERE active_at < ?1 AND alive_at < ?1 AND open_from IS NULL ORDER BY active_at, name LIMIT ?2"
+        )
+        return [Head(*row) for row in await self._long(query, before, limit)]
+
+    async def counts(self) -> dict[str, int]:
+        self._need_format_2("count sessions by status")
+        statuses = f"SELECT status FROM {_AWAKE} AND status != 'idle' UNION ALL SELECT status FROM {_DORMANT}"
+        return dict(await self._long(f"SELECT status, count(*) FROM ({statuses}) GROUP BY status"))
 
     def damage(self) -> list[str]:
         """What SQLite finds wrong with the file. Reads all of it."""
         return [line for (line,) in self._all("PRAGMA integrity_check(20)") if line != "ok"]
+
+    def _need_format_2(self, what: str) -> None:
+        if self._outdated:
+            raise StoreError(
+                f"cannot {what}: {self._path} has format version 1. "
+                "Start this release's kernel or `turn-kernel serve` on it once, which upgrades it"
+            )
 
     def _all(self, query: str, *args: object) -> list[Any]:
         try:
@@ -258,36 +285,29 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise self._unreadable(error) from error
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _some(self, budget: int, query: str, *args: object) -> list[Any]:
         try:
-            yield
+            with contextlib.closing(self._reader.execute(query, args)) as found:
+                return within(budget, found)
+        except (sqlite3.Error, TypeError) as error:
+            raise self._unreadable(error) from error
+
+    async def _long(self, query: str, *args: object) -> list[Any]:
+        try:
+            return await self._reading.run(lambda: self._long_reader.execute(query, args).fetchall())
         except sqlite3.Error as error:
             raise self._unreadable(error) from error
 
-    def _unreadable(self, error: sqlite3.Error) -> StoreError:
+    def _unreadable(self, error: Exception) -> StoreError:
         return StoreError(f"cannot read the store {self._path}: {_cause(error)}")
 
 
-@cache
-def _move(busy: bool, active: bool, alone: bool) -> str:
-    """Naming a column rewrites its indexes, and joining makes a temporary table, so neither is done idly."""
-    columns = {
-        2: "epoch",
-        3: "seq",
-        4: busy and "open_from",
-        5: active and "active_at",
-        6: "summary",
-        7: "alive_at",
-    }
-    mark, join = ("?", "") if alone else ("column", "FROM (VALUES {})")
-    changes = ", ".join(f"{name} = {mark}{number}" for number, name in columns.items() if name)
-    return f"UPDATE OR FAIL sessions SET {changes} {join} WHERE id = {mark}1"
+def _owned(owner: str | None) -> str:
+    return "?1 IS NULL" if owner is None else "owner = ?1"
 
 
-@cache
-def _with_rows(statement: str, width: int, count: int) -> str:
-    return statement.format(",".join([f"({','.join('?' * width)})"] * count))
+def _json(texts: Sequence[str]) -> str:
+    return orjson.dumps(texts).decode()
 
 
 def _cause(error: Exception) -> str:

@@ -32,20 +32,25 @@ class _Job:
 
 
 class Worker:
-    """Runs jobs in order. Calls `on_idle` after each `idle_seconds` without one."""
+    """Runs jobs in order. After `delay` it calls `tend` between them, which says when to call it again."""
 
-    def __init__(self, name: str, on_idle: Callable[[], object], idle_seconds: float) -> None:
+    def __init__(self, name: str, tend: Callable[[], float] | None = None, delay: float = 0) -> None:
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._token = trio.lowlevel.current_trio_token()
-        self._stopped = self._fast = False
-        threading.Thread(target=self._work, args=(on_idle, idle_seconds), name=name, daemon=True).start()
+        self.stopped = self._fast = False
+        self._thread = threading.Thread(target=self._work, args=(tend, delay), name=name, daemon=True)
+        self._thread.start()
 
-    async def run(self, function: Callable[[], T], *, quick: bool = False) -> T:
+    async def run(self, function: Callable[[], T], *, quick: bool = False, last: bool = False) -> T:
         """If the caller is cancelled, the job still runs. A `quick` one may return without yielding."""
-        if self._stopped:
+        if self.stopped:
             raise KernelClosed("the store is closed")
         job = _Job(function)
+        if last:
+            self.stopped = True  # Before the job is queued, so that no `tend` can follow it.
         self._jobs.put(job)
+        if last:
+            self.stop()
         if not (quick and self._fast and job.running.acquire(timeout=QUICK_SECONDS)):
             # Set before the check, as the thread unlocks before it looks: one of the two sees the other.
             job.done = trio.Event()
@@ -54,16 +59,25 @@ class Worker:
         result: T = job.result.unwrap()
         return result
 
+    def start(self, function: Callable[[], object]) -> None:
+        """Run a job that nobody waits for."""
+        self._jobs.put(_Job(function))
+
     def stop(self) -> None:
-        self._stopped = True
+        self.stopped = True
         self._jobs.put(None)
 
-    def _work(self, on_idle: Callable[[], object], idle_seconds: float) -> None:
+    def join(self) -> None:
+        self._thread.join()
+
+    def _work(self, tend: Callable[[], float] | None, delay: float) -> None:
+        due = time.monotonic() + delay
         while True:
+            if tend and not self.stopped and time.monotonic() >= due:
+                due = tend() + time.monotonic()
             try:
-                job = self._jobs.get(timeout=idle_seconds)
+                job = self._jobs.get(timeout=max(0, due - time.monotonic()) if tend else None)
             except queue.Empty:
-                on_idle()
                 continue
             if job is None:
                 return
