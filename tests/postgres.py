@@ -1,6 +1,7 @@
 """A throwaway PostgreSQL server on loopback, for tests and benchmarks."""
 
 import atexit
+import contextlib
 import functools
 import itertools
 import os
@@ -38,29 +39,46 @@ def _free_port():
         return port
 
 
-class Server:
-    """Without `durable` it skips fsync, which only a power cut would show."""
+def _unprivileged(home):
+    """Options for a child process that works in `home`. PostgreSQL and PgBouncer refuse to run as root."""
+    if os.geteuid() != 0:
+        return {"cwd": home}
+    nobody = pwd.getpwnam("nobody")
+    os.chown(home, nobody.pw_uid, nobody.pw_gid)
+    return {"cwd": home, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
-    def __init__(self, *, durable=False):
-        self.port, self.password = _free_port(), secrets.token_hex(8)
-        self._durable = durable
+
+def _wait_until_up(process, url, log):
+    while process.poll() is None:
+        try:
+            return psycopg.connect(url).close()
+        except psycopg.OperationalError:
+            time.sleep(0.05)
+    raise RuntimeError(f"{process.args[0]} did not start:\n{log.read_text()[-2000:]}")
+
+
+class Server:
+    """Without `durable` it skips fsync, which only a power cut would show. It is a standby of a `primary`."""
+
+    def __init__(self, *, durable=False, primary=None):
+        self.port, self.password = _free_port(), primary.password if primary else secrets.token_hex(8)
+        self._durable, self._primary = durable, primary
         self._numbers = itertools.count()
         self._process = None
         # The usual temporary directory may be in memory, which would make fsync free.
         self._home = Path(tempfile.mkdtemp(prefix="turn-kernel-pg-", dir="/var/tmp" if durable else None))
-        self._as = {"cwd": self._home}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            os.chown(self._home, nobody.pw_uid, nobody.pw_gid)
-            self._as |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self._as = _unprivileged(self._home)
 
     def __enter__(self):
         try:
             (self._home / "password").write_text(self.password)
             (self._home / "password").chmod(0o644)
             options = "-D data -U test -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
-            initdb = [programs() / "initdb", *options.split()]
-            subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._as)
+            make = [programs() / "initdb", *options.split()]
+            if self._primary:
+                options = "-D data --write-recovery-conf --checkpoint fast --no-sync --no-manifest -d"
+                make = [programs() / "pg_basebackup", *options.split(), self._primary.url()]
+            subprocess.run(make, check=True, stdout=subprocess.DEVNULL, **self._as)
             self.start()
         except BaseException:
             self.__exit__()
@@ -77,12 +95,13 @@ class Server:
         command = [programs() / "postgres", "-D", "data", *(f"--{setting}" for setting in settings)]
         with (self._home / "log").open("a") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._as)
-        while self._process.poll() is None:
-            try:
-                return psycopg.connect(self.url()).close()
-            except psycopg.OperationalError:
-                time.sleep(0.05)
-        raise RuntimeError(f"PostgreSQL did not start:\n{(self._home / 'log').read_text()[-2000:]}")
+        _wait_until_up(self._process, self.url(), self._home / "log")
+
+    def configure(self, setting, value):
+        query(self.url(), f"ALTER SYSTEM SET {setting} = '{value}'")
+        query(self.url(), "SELECT pg_reload_conf()")
+        while query(self.url(), f"SHOW {setting}") != [(value,)]:
+            time.sleep(0.01)
 
     def crash(self):
         """Stop with no checkpoint, so that the next start must replay its log."""
@@ -102,6 +121,31 @@ class Server:
         name = f"db{next(self._numbers)}"
         query(self.url(), f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+
+@contextlib.contextmanager
+def pooler(server, mode, size):
+    """The URL of a PgBouncer in front of `server`. It resets no settings, so that any left behind show."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    require(program, "PgBouncer")
+    port = _free_port()
+    with tempfile.TemporaryDirectory(prefix="turn-kernel-pooler-") as folder:
+        home = Path(folder)
+        (home / "users").write_text(f'"test" "{server.password}"')
+        (home / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n"
+            f"pool_mode = {mode}\ndefault_pool_size = {size}\nserver_reset_query = DEALLOCATE ALL\n"
+        )
+        with (home / "log").open("w") as log:
+            process = subprocess.Popen([program, "ini"], stdout=log, stderr=log, **_unprivileged(home))
+        try:
+            url = server.url().replace(f":{server.port}/", f":{port}/")
+            _wait_until_up(process, url, home / "log")
+            yield url
+        finally:
+            process.kill()
+            process.wait()
 
 
 def query(url, sql):

@@ -1,13 +1,13 @@
 """Several nodes on one memory store, with no threads and on Trio's clock, for simulations."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 
 import trio
 from attrs import define
 
 from kernel.core.errors import KernelClosed
-from kernel.stores.base import Append, Head, Store, Stored
+from kernel.stores.base import AWAKE, Append, Head, OpenAsk, Store, Stored
 from kernel.stores.memory import MemoryStore
 from kernel.stores.shared import LEASE_SECONDS, News, Position, SharedStore
 
@@ -80,7 +80,7 @@ class MemoryNode(SharedStore):
 
     async def _head(self, name: str) -> Head | None:
         head, writer = await self._store.head(name), self._cluster.writers.get(name)
-        if head and head.open_from is not None and writer != self.node and writer in self._cluster.leases:
+        if head and head.wake_at == AWAKE and writer != self.node and writer in self._cluster.leases:
             return head._replace(holder=writer)
         return head
 
@@ -116,9 +116,44 @@ class MemoryNode(SharedStore):
         writers, leases = self._cluster.writers, self._cluster.leases
         return [name for name in await self._store.unfinished() if writers.get(name) not in leases]
 
-    async def heads(self, owner: str | None, after: tuple[float, str] | None, limit: int) -> list[Head]:
+    async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         await self._travel()
-        return await self._store.heads(owner, after, limit)
+        writers, leases = self._cluster.writers, self._cluster.leases
+        held = {name for name in await self._store.due(-1, AWAKE, agents) if writers.get(name) in leases}
+        return [name for name in await self._store.due(after, until, agents) if name not in held]
+
+    async def owned(self) -> list[str]:
+        await self._travel()
+        own = [
+            await self._store.head(name)
+            for name, by in list(self._cluster.writers.items())
+            if by == self.node
+        ]
+        return [head.name for head in own if head and head.wake_at == AWAKE]
+
+    async def next_wake(self, after: float) -> float | None:
+        await self._travel()
+        return await self._store.next_wake(after)
+
+    async def heads(
+        self, owner: str | None, after: tuple[float, str] | None, limit: int, status: str | None = None
+    ) -> list[Head]:
+        await self._travel()
+        return await self._store.heads(owner, after, limit, status)
+
+    async def asks(
+        self, owner: str | None, after: tuple[float, str, str] | None, limit: int, budget: int
+    ) -> list[OpenAsk]:
+        await self._travel()
+        return await self._store.asks(owner, after, limit, budget)
+
+    async def idle(self, before: float, limit: int) -> list[Head]:
+        await self._travel()
+        return await self._store.idle(before, limit)
+
+    async def counts(self) -> dict[str, int]:
+        await self._travel()
+        return await self._store.counts()
 
     async def delete(self, head: Head) -> bool:
         await self._travel()

@@ -11,12 +11,13 @@ So an outage of the store, which silences every node, costs none of them its ses
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import trio
 from attrs import Factory, define
 
-from .base import Append, Store
+from .base import AWAKE, Append, Store
 
 LEASE_SECONDS = 6.0
 
@@ -49,11 +50,17 @@ class SharedStore(Store):
 
     @property
     def healthy(self) -> bool:
-        return trio.current_time() < self._lease_ends
+        return not self._lapsed
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return ()
 
     async def renew(self) -> set[int]:
         """Extend this node's lease, evict the silent, and return the live nodes."""
-        self.joined = True
+        if not self.joined:
+            await self._join()
+            self.joined = True
         began = trio.current_time()
         live = await self._renew()
         self._lease_ends = began + self.lease_seconds
@@ -83,7 +90,7 @@ class SharedStore(Store):
             head = append.head
             if head.name in refused and not repeated:
                 return False
-            if head.name not in refused and (head.open_from is None or append.epoch == 0):
+            if head.name not in refused and (head.wake_at != AWAKE or append.epoch == 0):
                 return True
             now = positions.get(head.name)
             if append.epoch == 0:
@@ -91,6 +98,9 @@ class SharedStore(Store):
             return now == (head.uid, head.epoch, head.seq, self.node)
 
         return {append.head.name for append in appends if not stands(append)}
+
+    async def _join(self) -> None:
+        """Get ready to be a node, or raise."""
 
     @abstractmethod
     async def _renew(self) -> set[int]: ...
@@ -101,6 +111,10 @@ class SharedStore(Store):
 
     @abstractmethod
     async def positions(self, names: Sequence[str]) -> dict[str, Position]: ...
+
+    @abstractmethod
+    async def owned(self) -> list[str]:
+        """The sessions that the store takes this node to own. After a failover it may have let some go."""
 
     @abstractmethod
     def post(self, node: int, letter: bytes) -> None:

@@ -11,9 +11,10 @@ import trio
 import kernel
 from kernel.runtime.reading.archive import END
 from kernel.stores import open_store
-from kernel.stores.postgres import link as postgres_link
-from kernel.stores.postgres import sql as postgres_sql
+from kernel.stores.base import OpenAsk
+from kernel.stores.postgres import lane, link, nodes, reads, writes
 from kernel.stores.postgres import store as postgres
+from kernel.stores.postgres.statement import Statement
 from tests.postgres import empty_store, query, shared_server
 from tests.servers import command
 from tests.support import first, whole_log
@@ -42,12 +43,12 @@ async def test_nodes_that_boot_together_make_one_schema(url):
         for name in "abcdef":
             nursery.start_soon(boot, name)
     assert query(url, "SELECT count(*) FROM turn_kernel.sessions") == [(6,)]
-    assert query(url, "SELECT version FROM turn_kernel.format") == [(1,)]
+    assert query(url, "SELECT version FROM turn_kernel.format") == [(2,)]
 
 
 async def test_a_newer_format_is_refused(store, url):
-    query(url, "UPDATE turn_kernel.format SET version = 2")
-    with pytest.raises(kernel.StoreError, match="format version 2, newer"):
+    query(url, "UPDATE turn_kernel.format SET version = 3")
+    with pytest.raises(kernel.StoreError, match="format version 3, newer"):
         await open_store(url)
 
 
@@ -100,28 +101,28 @@ async def test_a_reader_creates_nothing_writes_nothing_and_is_no_node(url):
         await (await k.session("s")).send("hi")
         reader = await open_store(url, create=False, write=False)
         assert (await reader.head("s")).holder is not None
-        assert await reader.unfinished() == []
+        assert await reader.due(-1, 0, ()) == []
         with pytest.raises(kernel.StoreError, match="reading only"):
             await reader.append([creation("new")])
-        assert query(url, "SELECT count(*) FROM turn_kernel.nodes") == [(1,)]
+        assert query(url, "SELECT count(*) FROM turn_kernel.leases") == [(1,)]
         await reader.aclose()
 
 
 async def test_a_live_nodes_session_refuses_even_a_writer_who_knows_where_it_stands(store, url):
     await store.renew()
-    made = await commit(store, creation(open_from=1))
+    made = await commit(store, creation(open_from=1, wake_at=0))
     other, takeover = await open_store(url), following(made, [row(1)], epoch=2)
     assert await other.append([takeover]) == {"s"}
     await store.aclose()
-    assert await other.unfinished() == ["s"]
+    assert await other.due(-1, 0, ()) == ["s"]
     await commit(other, takeover)
     await other.aclose()
 
 
 async def test_each_node_adopts_in_an_order_of_its_own(store, url):
-    await commit(store, *(creation(str(number), open_from=1) for number in range(50)))
+    await commit(store, *(creation(str(number), open_from=1, wake_at=0) for number in range(50)))
     other = await open_store(url)
-    ours, theirs = await store.unfinished(), await other.unfinished()
+    ours, theirs = await store.due(-1, 0, ()), await other.due(-1, 0, ())
     await other.aclose()
     assert ours != theirs and sorted(ours) == sorted(theirs)
 
@@ -145,7 +146,7 @@ async def test_a_long_commit_is_given_time_to_match(store, url, monkeypatch):
         CREATE TRIGGER slow AFTER INSERT ON turn_kernel.long_values EXECUTE FUNCTION turn_kernel.slow()""",
     )
     monkeypatch.setattr(postgres, "SILENCE_SECONDS", 0.1)
-    monkeypatch.setattr(postgres_link, "SLOWEST_BYTES_PER_SECOND", 1000)
+    monkeypatch.setattr(lane, "SLOWEST_BYTES_PER_SECOND", 1000)
     hasty = await open_store(url)
     await commit(hasty, creation(values={"v": bytes(60_000)}))
     await hasty.aclose()
@@ -207,9 +208,12 @@ async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, a
         query(url, "VACUUM ANALYZE")
     request = """{"name": "s", "names": ["s"], "node": 1, "after": 1500, "before": 1500, "until": 3000,
         "budget": 1, "count": 1, "turn": "t2900", "id": "t2900", "ids": ["v"], "active_at": 9, "owner": "o",
-        "uid": "-", "seq": 0, "appends": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}]}"""
-    statements = [s for s in vars(postgres_sql).values() if isinstance(s, postgres_sql.Statement)]
-    statements = [s for s in statements if s.name not in ("renew", "post", "announce")]
+        "uid": "-", "seq": 0, "statuses": ["sleeping", "running"], "agents": [], "opened_at": 1, "session": "",
+        "moved": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}],
+        "grown": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}]}"""
+    statements = [s for s in (vars(reads) | vars(writes) | vars(nodes)).values() if isinstance(s, Statement)]
+    statements = [s for s in statements if s.name not in ("renew", "post", "notify")]
+    statements.append(writes.append_statement(frozenset({"grown", "moved", "made", "long_values", "asks"})))
 
     def work_of(statement):
         argument = request if statement.alone else f"[{request}]"
@@ -223,12 +227,19 @@ async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, a
         return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] + rows(plan)
 
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(postgres_sql.SETTINGS)
+        connection.execute(link.SETTINGS)
         for statement in statements:
             connection.execute(statement.preparation)
             work_of(statement)
         rows = [row(seq, f"t{seq}", opens=True, alias=f"m{seq}") for seq in range(2, 3000)]
-        others = [creation(f"{n:0200}", owner="o", open_from=1 if n % 2 else None) for n in range(3000)]
+        kinds = [{}, {"wake_at": 0, "status": "waiting"}, {"wake_at": 9999, "status": "waiting"}]
+        others = [
+            creation(name, owner="o", **kinds[n % 3])._replace(
+                asks={"a": OpenAsk(n, "a", name, "op"[n < 2000], b"")}
+            )
+            for n in range(3000)
+            if (name := f"{n:0200}")
+        ]
         await store.renew()
         await commit(store, following(small, rows, {f"v{n}": b"" for n in range(3000)}), *others)
         assert len(await store.read("s", 0, END, ALL)) == 2999

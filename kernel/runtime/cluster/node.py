@@ -172,6 +172,10 @@ class Cluster(Dispatcher):
                 if name not in self._seen or position != self._seen[name]:
                     host.hub.recheck(name)
         self._seen = seen
+        # A failover can bring back turns that had ended here, and costs others their actors.
+        for name in await self._store.owned():
+            if name not in host.actors:
+                await self.adopt(name)
 
     async def _check(self, names: list[str]) -> dict[str, Position]:
         """Drop the actors whose sessions another node has taken."""
@@ -187,4 +191,6 @@ class Cluster(Dispatcher):
     def _taken(self, known: Head, now: Position | None) -> bool:
         if now is None:
             return known.epoch > 0
-        return now.uid != known.uid or (now.epoch > known.epoch and now.writer != self._store.node)
+        if now.uid != known.uid or (now.epoch, now.seq) < (known.epoch, known.seq):  # Lost in a failover.
+            return True
+        return (now.epoch, now.seq) != (known.epoch, known.seq) and now.writer != self._store.node

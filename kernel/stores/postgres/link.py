@@ -1,16 +1,16 @@
-"""Connections to PostgreSQL that Trio drives with no thread, and that outlast an outage.
+"""Connections to PostgreSQL that Trio drives with no thread.
 
 Every round trip is one message of the simple query protocol, which the server reads whole before it takes
 a lock, and commits without waiting to hear more. So a node that freezes at any moment blocks no other.
 """
 
 import contextlib
-import contextvars
 import logging
-from binascii import a2b_hex, b2a_base64
+import math
+import random
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 import psycopg
@@ -18,22 +18,39 @@ import trio
 from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
-from ...core.errors import InvalidInput, KernelClosed, KernelError, StoreError
-from ...core.values import Json, check_size
-from .sql import SETTINGS, Statement
+from ...core.backoff import Backoff
+from ...core.errors import InvalidInput, StoreError
+from ...core.values import Json
 
 log = logging.getLogger("kernel")
 
 CONNECT_SECONDS = 5
-LONGEST_PAUSE_SECONDS = 0.5
-IMPATIENT_RETRIES = 3
-BATCH_BYTES = 8 * 1024 * 1024
-# The server takes no message over 1 GiB, and base64 adds a third.
-REQUEST_BYTES = 700 * 1024 * 1024
-# The server says nothing while it stores a request, so a long one is given more time.
-SLOWEST_BYTES_PER_SECOND = 2 * 1024 * 1024
+RECONNECTING = Backoff(0.03, 0.5)
 # A lost connection, a deadlock, a server on its way down, and a primary that has become a standby.
 _PASSING = ("08", "40", "57", "25006")
+
+# Every statement is a lookup by index, whatever the statistics said when it was prepared.
+_SETTINGS = """
+SELECT set_config(name, value, %(local)s) FROM (VALUES
+    ('search_path', 'turn_kernel'), ('statement_timeout', '0'), ('lock_timeout', '0'),
+    ('extra_float_digits', '1'), ('bytea_output', 'hex'), ('tcp_user_timeout', '60s'),
+    ('default_transaction_isolation', 'read committed'), ('plan_cache_mode', 'force_generic_plan'),
+    ('jit', 'off'), ('max_parallel_workers_per_gather', '0'), ('enable_seqscan', 'off'),
+    ('enable_bitmapscan', 'off'), ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off'),
+    ('enable_material', 'off'),
+    ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))
+) s (name, value);
+"""
+SETTINGS = (_SETTINGS % {"local": "false"}).encode()
+# Behind a pooler they last for one transaction, so that they can never reach another application.
+_LOCAL_SETTINGS = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;" + _SETTINGS % {"local": "true"}).encode()
+
+# A commit that was waiting for a synchronous standby becomes readable, unreplicated, when that wait is cut
+# short. The log is replicated in order, so once this later commit returns, all that can be read is safe.
+_BARRIER = b"""
+INSERT INTO leases VALUES (-pg_backend_pid(), false, now(), now());
+DELETE FROM leases WHERE id = -pg_backend_pid()
+"""
 
 
 class Unreachable(Exception):
@@ -62,6 +79,7 @@ class Database:
             self._options["target_session_attrs"] = "read-write"
         self.write = write
         self.failing: set[Link] = set()
+        self.answered_at = -math.inf  # On any link.
 
     async def connect(self) -> psycopg.Connection[Any]:
         # In a thread, because looking up the host blocks. Its own limiter keeps it from waiting on users'.
@@ -70,39 +88,76 @@ class Database:
 
 
 class Link:
-    """One connection, for one task at a time. It closes on any failure, and reopens when next used."""
+    """One connection, for one task at a time. It closes on any failure, and reopens when next used.
 
-    def __init__(self, database: Database) -> None:
+    With `barrier`, nothing that it reads can be lost in a failover to a synchronous standby.
+    """
+
+    def __init__(self, database: Database, *, barrier: bool = False) -> None:
         self.database = database
         self.failures = 0
         self.prepared: set[str] = set()
+        self.pooled = False
+        self.was_open = False  # Whether the last query got as far as a connection.
+        self._barrier = barrier
         self._connection: psycopg.Connection[Any] | None = None
+        self._doubt: str | None = None
 
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-        self._connection, self.prepared = None, set()
+        self._connection, self.prepared, self._doubt = None, set(), None
 
     async def query(self, sql: Callable[[Callable[[bytes], bytes]], bytes], timeout: float) -> list[Any]:
-        """Run `sql(quote)`, and return a result for each statement. `timeout` bounds each silence."""
+        """Run `sql(quote)`. The last results are its statements'. `timeout` bounds each silence."""
         with self._failing():
-            if self._connection is None:
-                self._connection = await self.database.connect()
-                await _exchange(self._connection.pgconn, SETTINGS, timeout)
-            wire = self._connection.pgconn
-            results = await _exchange(wire, sql(pq.Escaping(wire).escape_literal), timeout)
+            wire = self._connection.pgconn if self._connection else await self._open(timeout)
+            results = await self._run(wire, sql(pq.Escaping(wire).escape_literal), timeout)
         if self.database.failing == {self}:
             log.warning("the store %s is back", self.database.name)
+        self.database.answered_at = trio.current_time()
         self.forget_failures()
         return results
 
-    async def back_off(self, error: Unreachable) -> None:
+    async def value(self, sql: bytes, timeout: float) -> Json:
+        """The JSON that the last statement selects."""
+        return orjson.loads((await self.query(lambda _: sql, timeout))[-1].get_value(0, 0) or b"null")
+
+    async def _open(self, timeout: float) -> pq.abc.PGconn:
+        self.was_open = False
+        self._connection = await self.database.connect()
+        self.was_open = True
+        self._connection.add_notice_handler(self._noticed)
+        wire = self._connection.pgconn
+        # A pooler makes up the process id that it greets its client with.
+        (backend,) = await _exchange(wire, b"SELECT pg_backend_pid()", timeout)
+        self.pooled = backend.get_value(0, 0) != b"%d" % wire.backend_pid
+        if not self.pooled:
+            await self._run(wire, SETTINGS, timeout)
+        if self._barrier:
+            await self._run(wire, _BARRIER, timeout)
+        return wire
+
+    async def _run(self, wire: pq.abc.PGconn, sql: bytes, timeout: float) -> list[pq.abc.PGresult]:
+        results = await _exchange(wire, _LOCAL_SETTINGS + sql if self.pooled else sql, timeout)
+        if self._doubt is not None:
+            raise Unreachable(self._doubt)
+        return results
+
+    def _noticed(self, notice: psycopg.errors.Diagnostic) -> None:
+        # A commit whose wait for the standby is cancelled succeeds, with only this warning.
+        if notice.source_file == "syncrep.c" and notice.severity_nonlocalized == "WARNING":
+            self._doubt = notice.message_primary
+
+    async def back_off(self, error: Unreachable, *, vital: bool) -> None:
+        """A node is unhealthy while a `vital` link fails."""
         self.failures += 1
-        if self.failures == 2:  # The first may only be a connection left over from before a restart.
+        # The first failure may only be a connection left over from before a restart.
+        if self.failures == 2 and vital:
             if not self.database.failing:
                 log.warning("waiting for the store %s: %s", self.database.name, error)
             self.database.failing.add(self)
-        await trio.sleep(min(LONGEST_PAUSE_SECONDS, 0.02 * self.failures**2))
+        await trio.sleep(RECONNECTING.delay(self.failures - 1, random.random()))
 
     def forget_failures(self) -> None:
         self.failures = 0
@@ -153,151 +208,3 @@ async def _exchange(wire: pq.abc.PGconn, sql: bytes, timeout: float) -> list[pq.
             kind = Unreachable if state.startswith(_PASSING) else psycopg.DatabaseError
             raise kind(message.decode(errors="replace"))
         results.append(result)
-
-
-class Answer(NamedTuple):
-    rows: list[Json]
-    repeated: bool  # Whether an earlier try may have been committed.
-
-
-class _Request:
-    __slots__ = ("argument", "data", "done", "error", "rows", "size", "statement", "tries")
-
-    def __init__(self, statement: Statement, argument: Json, data: bytes, done: trio.Event | None) -> None:
-        self.statement = statement
-        self.argument = orjson.dumps(argument)
-        self.data = data
-        self.size = len(self.argument) + len(data)
-        self.done = done
-        self.rows: list[Json] = []
-        self.error: KernelError | None = None
-        self.tries = 0
-        check_size(self.size, REQUEST_BYTES, "the commit")
-
-
-class Lane:
-    """A link that many tasks share. What they ask for while it is busy goes together in the next trip."""
-
-    def __init__(self, database: Database, timeout: float, patient: Callable[[], bool]) -> None:
-        self.link = Link(database)
-        self._timeout, self._patient = timeout, patient
-        self._waiting: dict[_Request, None] = {}
-        self._driving: trio.CancelScope | None = None
-        self._closed = False
-
-    async def ask(self, statement: Statement, argument: Json, data: bytes = b"") -> Answer:
-        """Waits out an outage if `patient()`. A caller who is cancelled may still have its statement run.
-
-        Only a statement that runs alone takes `data`.
-        """
-        if self._closed:
-            raise KernelClosed("the store is closed")
-        done = trio.Event()
-        self._add(request := _Request(statement, argument, data, done))
-        try:
-            await done.wait()
-        finally:
-            self._waiting.pop(request, None)
-        if request.error is not None:
-            raise type(request.error)(str(request.error))
-        return Answer(request.rows, request.tries > 1)
-
-    def tell(self, statement: Statement, argument: Json) -> None:
-        """Run the statement once or not at all."""
-        if not self._closed:
-            self._add(_Request(statement, argument, b"", None))
-
-    def close(self) -> None:
-        self._closed = True
-        self._finish(list(self._waiting), KernelClosed("the store is closed"))
-        if self._driving is None:
-            self.link.close()
-        else:
-            self._driving.cancel()
-
-    def _add(self, request: _Request) -> None:
-        self._waiting[request] = None
-        if self._driving is None:
-            # No caller's task can drive: its cancellation would cut off everyone else's trip.
-            self._driving = trio.CancelScope()
-            trio.lowlevel.spawn_system_task(self._drive, self._driving, context=contextvars.Context())
-
-    async def _drive(self, scope: trio.CancelScope) -> None:
-        timeout = self._timeout
-        with scope:
-            while self._waiting:
-                batch, began = self._next_batch(), trio.current_time()
-                try:
-                    await self._send(batch, timeout)
-                except Unreachable as error:
-                    if trio.current_time() - began >= timeout:
-                        timeout = min(2 * timeout, 60 * self._timeout)  # It may just be slow.
-                    self._give_up_some(batch, error)
-                    await self.link.back_off(error)
-                except Exception as error:
-                    self._finish(batch, StoreError(f"cannot use the store: {type(error).__name__}"))
-                else:
-                    timeout = self._timeout
-        self._driving = None
-        self.link.forget_failures()
-        if self._closed:
-            self.link.close()
-
-    def _give_up_some(self, batch: list[_Request], error: Unreachable) -> None:
-        reason = StoreError(f"cannot reach the store {self.link.database.name}: {error}")
-        if self.link.failures >= IMPATIENT_RETRIES and not self._patient():
-            self._finish(list(self._waiting), reason)
-        self._finish([request for request in batch if request.done is None], reason)
-
-    def _next_batch(self) -> list[_Request]:
-        batch: list[_Request] = []
-        size = 0
-        for request in self._waiting:
-            size += request.size
-            if batch and (size > BATCH_BYTES or request.statement.alone or batch[0].statement.alone):
-                break
-            batch.append(request)
-        return batch
-
-    async def _send(self, batch: list[_Request], timeout: float) -> None:
-        groups: dict[Statement, list[_Request]] = {}
-        for request in batch:
-            request.tries += 1
-            groups.setdefault(request.statement, []).append(request)
-
-        def sql(quote: Callable[[bytes], bytes]) -> bytes:
-            new = [statement for statement in groups if statement.name not in self.link.prepared]
-            self.link.prepared.update(statement.name for statement in new)
-            parts = [statement.preparation for statement in new]
-            for statement, requests in groups.items():
-                arguments = b",".join([request.argument for request in requests])
-                literal = quote(arguments if statement.alone else b"[%b]" % arguments)
-                data = b2a_base64(requests[0].data, newline=False)
-                parts.append(
-                    b"EXECUTE %b(%b, decode($$%b$$, 'base64'))" % (statement.name.encode(), literal, data)
-                )
-            return b";".join(parts)
-
-        try:
-            results = await self.link.query(sql, timeout + batch[0].size / SLOWEST_BYTES_PER_SECOND)
-        except StoreError as error:
-            if len(batch) == 1:
-                return self._finish(batch, error)
-            for request in batch:  # So that one bad request harms no other.
-                await self._send([request], timeout)
-            return
-        for requests, result in zip(groups.values(), results[-len(groups) :], strict=True):
-            for index in range(result.ntuples):
-                number, *row = orjson.loads(result.get_value(index, 0))
-                if result.nfields > 1:
-                    row.append(a2b_hex(memoryview(result.get_value(index, 1))[2:]))
-                requests[number - 1].rows.append(row)
-        self._finish(batch, None)
-
-    def _finish(self, requests: list[_Request], error: KernelError | None) -> None:
-        for request in requests:
-            if request in self._waiting:
-                del self._waiting[request]
-                request.error = error
-                if request.done is not None:
-                    request.done.set()
