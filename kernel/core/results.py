@@ -1,105 +1,116 @@
-"""A stored result, made again into the records that its tool's annotation names."""
+"""A tool's result as it is stored, and as a model is shown it. By now the tool has run, so none is lost."""
 
+import base64
 import dataclasses
 import datetime
 import decimal
 import enum
-import pathlib
-import uuid
+import json
+import math
 from collections import abc
 from contextlib import suppress
-from functools import cache
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
 import attrs
+import orjson
 
-from .schema import is_record, is_union
-from .values import Json
-
-_FROM_TEXT: dict[object, abc.Callable[[str], object]] = {
-    datetime.date: datetime.date.fromisoformat,
-    datetime.datetime: datetime.datetime.fromisoformat,
-    datetime.time: datetime.time.fromisoformat,
-    decimal.Decimal: decimal.Decimal,
-    pathlib.Path: pathlib.Path,
-    uuid.UUID: uuid.UUID,
-}
+from .annotations import is_record
+from .errors import InvalidInput
+from .model_dumps import is_model
+from .records import Image
+from .values import INTEGERS, MAX_DEPTH, Json
 
 
-def mentions_record(kind: Any) -> bool:
-    return is_record(kind) or any(mentions_record(arg) for arg in get_args(kind))
+def storable(result: Any) -> object:
+    """`result` with a stand-in for each part that JSON has no form for."""
+    with suppress(TypeError, ValueError):
+        if b"null" in orjson.dumps(result, option=orjson.OPT_PASSTHROUGH_DATACLASS):
+            json.dumps(result, allow_nan=False, default=str)  # orjson writes NaN as null.
+        return result
+    # With nothing else to keep, an unknown object is better refused than replaced.
+    return as_json(result, 0, lambda unknown: unknown)
 
 
-def revive(value: Json, kind: Any, exact: bool = False) -> Any:
-    """Whatever does not fit `kind` is returned as it is, never coerced.
+def _left_out(value: object) -> str:
+    return f"[{type(value).__name__} left out]"
 
-    Unless `exact`, a record may have lost fields, or gained some with defaults, as it can in a deploy.
-    """
-    origin, args = get_origin(kind) or kind, get_args(kind)
-    if is_union(kind):
-        if type(value) is str and str in args:
+
+def as_json(value: Any, depth: int = 0, unknown: abc.Callable[[Any], Json] = _left_out) -> Json:
+    if depth > MAX_DEPTH:
+        raise InvalidInput("its result is nested too deeply, or contains itself")
+    depth += 1
+    match value:
+        case enum.Enum():
+            return as_json(value.value, depth)
+        case None | bool():
             return value
-        passes = (True,) if exact or dict in (get_origin(arg) or arg for arg in args) else (True, False)
-        options = (revive(value, arg, strictly) for strictly in passes for arg in args)
-        return next((option for option in options if option is not value), value)
-    if isinstance(origin, enum.EnumMeta) or (isinstance(value, str) and origin in _FROM_TEXT):
-        with suppress(ValueError, ArithmeticError):
-            return _FROM_TEXT.get(origin, origin)(value)
-    elif isinstance(value, list) and origin in (list, abc.Sequence, tuple, set, frozenset):
-        return _collection(value, list if origin is abc.Sequence else origin, args, exact)
-    elif isinstance(value, dict) and origin in (dict, abc.Mapping) and args:
-        items = {name: revive(item, args[1], exact) for name, item in value.items()}
-        return value if all(items[name] is value[name] for name in value) else items
-    elif isinstance(value, dict) and is_record(origin):
-        cls = _with_fields(origin, value.keys())
-        return value if exact and cls is None else _record(value, cls or origin)
-    return value
+        case str():
+            return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        case int():
+            return value if int(value) in INTEGERS else str(decimal.Decimal(value))
+        case float():
+            return float(value) if math.isfinite(value) else str(float(value))
+        case abc.Mapping():
+            pairs = [[_key(key, depth), as_json(item, depth)] for key, item in value.items()]
+            return named if len(named := dict(pairs)) == len(pairs) else pairs
+        case bytes() | bytearray() | memoryview():
+            with suppress(UnicodeDecodeError):
+                return bytes(value).decode()
+            return {"type": "bytes", "data": base64.b64encode(value).decode()}
+        case abc.Sequence() | abc.MappingView():
+            return [as_json(item, depth) for item in value]  # type: ignore[union-attr]
+        case abc.Set():
+            return sorted((as_json(item, depth) for item in value), key=orjson.dumps)
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case datetime.timedelta():
+            return value.total_seconds()
+        case Image():
+            return {"type": "image", **value.to_json()}
+    if is_model(type(value)):
+        return as_json(_dumped(value), depth)
+    if is_record(cls := type(value)):
+        names = [field.name for field in (attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls))]
+        return {name: as_json(getattr(value, name), depth) for name in names}
+    if hasattr(cls, "tolist"):  # NumPy's arrays and numbers.
+        return as_json(value.tolist(), depth)
+    has_text = cls.__str__ is not object.__str__ and not isinstance(value, BaseException)
+    return as_json(str(value)) if has_text else unknown(value)
 
 
-def _with_fields(cls: Any, names: abc.Set[str]) -> Any:
-    """The class, or a subclass, that has just these fields."""
-    if _fields(cls).keys() == names:
-        return cls
-    return next(filter(None, (_with_fields(subclass, names) for subclass in cls.__subclasses__())), None)
+def _dumped(model: Any) -> object:
+    options = {"by_alias": True, "warnings": False}
+    with suppress(ValueError):
+        dumped = model.model_dump(mode="json", fallback=as_json, **options)
+        json.dumps(model.model_dump(**options), allow_nan=False, skipkeys=True, default=str)
+        return dumped
+    return model.model_dump(**options)  # It holds NaN, or bytes that are not text.
 
 
-def _record(value: dict[str, Json], cls: Any) -> Any:
-    # Not through the constructor, whose converters have already had their turn.
-    record = object.__new__(cls)
-    for name, (kind, field) in _fields(cls).items():
-        item = revive(value[name], kind) if name in value else _default(field, record)
-        if item is attrs.NOTHING:
-            return value
-        object.__setattr__(record, name, item)
-    return record
+def _key(key: object, depth: int) -> str:
+    written = as_json(key, depth)
+    return str(written) if isinstance(written, str) else orjson.dumps(written).decode()
 
 
-def _default(field: Any, record: object) -> Any:
-    default = field.default
-    if isinstance(field, dataclasses.Field):
-        if field.default_factory is not dataclasses.MISSING:
-            return field.default_factory()
-        return attrs.NOTHING if default is dataclasses.MISSING else default
-    if hasattr(default, "takes_self"):
-        return default.factory(record) if default.takes_self else default.factory()
-    return default
+def image_in(value: Json) -> Image | None:
+    if isinstance(value, dict) and value.get("type") == "image" and len(value) == 3:
+        with suppress(InvalidInput):
+            return Image.from_json(value)
+    return None
 
 
-def _collection(value: list[Json], origin: Any, args: tuple[Any, ...], exact: bool) -> Any:
-    kinds = args if origin is tuple and args and args[-1] is not ... else (args or (Any,))[:1] * len(value)
-    if len(kinds) != len(value):
-        return value
-    items = [revive(item, kind, exact) for item, kind in zip(value, kinds, strict=True)]
-    if origin is not list or any(new is not old for new, old in zip(items, value, strict=True)):
-        with suppress(TypeError):  # A set of things that stayed JSON.
-            return origin(items)
-    return value
+def for_model(result: Json) -> tuple[str, list[Image]]:
+    """A stored result as text, and the images that were in it. The text marks where each one was."""
+    images: list[Image] = []
 
+    def without_images(value: Json) -> Json:
+        if image := image_in(value):
+            images.append(image)
+            return f"[image {len(images)}]"
+        if isinstance(value, dict):
+            return {name: without_images(item) for name, item in value.items()}
+        return [without_images(item) for item in value] if isinstance(value, list) else value
 
-@cache
-def _fields(cls: Any) -> dict[str, tuple[Any, Any]]:
-    hints = {}
-    with suppress(NameError):  # A class that names another from inside a function.
-        hints = get_type_hints(cls)
-    fields = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
-    return {field.name: (hints.get(field.name, field.type), field) for field in fields}
+    if not isinstance(result, str) and b'"media_type"' in orjson.dumps(result):
+        result = without_images(result)
+    return result if isinstance(result, str) else orjson.dumps(result).decode(), images

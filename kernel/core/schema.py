@@ -1,220 +1,325 @@
-"""JSON Schemas from Python types, and values checked against them."""
+"""Python types as JSON Schemas, and JSON made into those types. pydantic does this for its own types."""
 
-import dataclasses
 import datetime
+import decimal
 import enum
 import pathlib
-import types
 import uuid
 from collections import abc
-from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
+from functools import cache, cached_property, lru_cache, partial
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import attrs
-import cattrs
-import cattrs.preconf.orjson
 
-from .errors import InvalidInput, describe, leaves
+from . import json_schema, pydantic_types, values
+from .annotations import NO_DEFAULT, Field, fields, is_named_tuple, is_record, is_typed_dict, is_union, unwrap
+from .errors import CallerError, InvalidAnswer, InvalidInput, ToolFailed, storable
+from .json_schema import MOST_PROBLEMS, QUIET_DEFAULT
+from .json_schema import Checker as Checker
+from .json_schema import Schema as Schema
+from .limits import MIB
 from .values import Json
 
-Schema = dict[str, Any]
+Read = abc.Callable[[Json], Any]
 
-_SCALARS: dict[object, Schema] = {
-    Any: {},
-    object: {},
-    str: {"type": "string"},
-    int: {"type": "integer"},
-    float: {"type": "number"},
-    bool: {"type": "boolean"},
-    type(None): {"type": "null"},
-    datetime.datetime: {"type": "string", "format": "date-time"},
-    datetime.date: {"type": "string", "format": "date"},
-    uuid.UUID: {"type": "string", "format": "uuid"},
-    pathlib.Path: {"type": "string"},
+
+class Shape(NamedTuple):
+    """A type's schema, and how to read JSON that fits it. `read` may raise `InvalidAnswer`."""
+
+    schema: Schema
+    read: Read = lambda value: value
+
+
+def _decimal(value: Json) -> decimal.Decimal:
+    return decimal.Decimal(str(value))
+
+
+_SCALARS: dict[object, Shape] = {
+    Any: Shape({}),
+    object: Shape({}),
+    str: Shape({"type": "string"}),
+    int: Shape({"type": "integer"}, int),
+    float: Shape({"type": "number"}, float),
+    bool: Shape({"type": "boolean"}),
+    type(None): Shape({"type": "null"}),
+    datetime.datetime: Shape({"type": "string", "format": "date-time"}, datetime.datetime.fromisoformat),
+    datetime.date: Shape({"type": "string", "format": "date"}, datetime.date.fromisoformat),
+    datetime.time: Shape({"type": "string", "format": "time"}, datetime.time.fromisoformat),
+    decimal.Decimal: Shape(
+        {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^-?\d+(\.\d+)?([eE][-+]?\d{1,4})?$"}]},
+        _decimal,
+    ),
+    uuid.UUID: Shape({"type": "string", "format": "uuid"}, uuid.UUID),
+    pathlib.Path: Shape({"type": "string"}, pathlib.Path),
 }
-_MOST_PROBLEMS = 20
-
-_converter = cattrs.preconf.orjson.make_converter()
-_converter.register_structure_hook_func(lambda kind: kind in (object, type(None)), lambda value, _: value)
-_converter.register_structure_hook(uuid.UUID, lambda value, _: uuid.UUID(value))
+_COLLECTIONS = {list: list, tuple: tuple, set: set, frozenset: frozenset, abc.Sequence: list}
 
 
-class Field(NamedTuple):
-    name: str
-    kind: Any
-    required: bool
-    default: object = None
+class Form:
+    """A type, or with `of_fields` a function's parameters, ready to check JSON and to read it."""
+
+    def __init__(self, make: abc.Callable[["_Compiler"], Shape]) -> None:
+        compiler = _Compiler()
+        schema, self._read = make(compiler)
+        self._schema = compiler.whole(schema)
+        self.schema = json_schema.shown(self._schema)
+
+    @classmethod
+    def of_fields(cls, fields: abc.Sequence[Field]) -> "Form":
+        """It reads an object into keyword arguments."""
+        return cls(lambda compiler: compiler.keywords(fields, ()))
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(self.schema)
+
+    def canonical(self, value: Json) -> Json:
+        return json_schema.canonical(value, self._schema)
+
+    def parse(self, value: Json) -> Any:
+        """Raises `InvalidAnswer`, or whatever a faulty validator raises."""
+        if problems := self._checker.problems(value) or json_schema.rounded(value, self._schema):
+            raise InvalidAnswer(problems)
+        return _each([("", self._read, value)])[0]
 
 
-def is_record(kind: Any) -> bool:
-    return isinstance(kind, type) and (attrs.has(kind) or dataclasses.is_dataclass(kind))
+def _form(kind: Any) -> Form:
+    return _form_of_class(kind) if isinstance(kind, type) else Form(lambda compiler: compiler.shape(kind, ()))
 
 
-def schema_of(kind: Any, inside: tuple[Any, ...] = ()) -> Schema:
-    """Self-contained, with no references, so that a model or a form can read it directly."""
-    origin, args = get_origin(kind) or kind, get_args(kind)
-    if kind in inside:
-        raise InvalidInput(f"{kind!r} contains itself, so it has no finite schema")
-    if origin is Annotated:
-        notes = [note for note in args[1:] if isinstance(note, str)]
-        return schema_of(args[0], inside) | ({"description": notes[0]} if notes else {})
-    if isinstance(kind, NewType):
-        return schema_of(kind.__supertype__, inside)
-    if origin in _SCALARS:
-        return dict(_SCALARS[origin])
-    if origin is Literal:
-        return _choice(list(args))
-    if is_union(kind):
-        return {"anyOf": [schema_of(arg, inside) for arg in args]}
-    if origin is tuple and args and args[-1] is not ...:
-        items = [schema_of(arg, inside) for arg in args]
-        return {"type": "array", "prefixItems": items, "minItems": len(items), "maxItems": len(items)}
-    if origin in (list, tuple, set, frozenset, abc.Sequence):
-        return {"type": "array", "items": schema_of(args[0], inside) if args else {}}
-    if origin in (dict, abc.Mapping) and (not args or args[0] is str):
-        return {"type": "object", "additionalProperties": schema_of(args[1], inside) if args else True}
-    if isinstance(kind, enum.EnumMeta):
-        return _choice([member.value for member in kind.__members__.values()])  # type: ignore[var-annotated]
-    if is_record(kind) or hasattr(kind, "__required_keys__"):
-        return object_schema(_fields(kind), (*inside, kind))
-    raise InvalidInput(
-        f"{kind!r} has no JSON Schema; use JSON types, an enum, or an attrs class or dataclass"
-    )
+@lru_cache(256)
+def _form_of_class(cls: type) -> Form:
+    return Form(lambda compiler: compiler.shape(cls, ()))
 
 
-def object_schema(fields: abc.Sequence[Field], inside: tuple[Any, ...] = ()) -> Schema:
-    return {
-        "type": "object",
-        "properties": {
-            field.name: schema_of(field.kind, inside)
-            | ({"default": field.default} if type(field.default) in (str, int, bool) else {})
-            for field in fields
-        },
-        "required": [field.name for field in fields if field.required],
-        "additionalProperties": False,
-    }
+def schema_of(kind: Any) -> Schema:
+    """With no references, unless a pydantic model contains itself, so that a model or a form can read it."""
+    return dict(values.clone(_form(kind).schema))
 
 
-def _choice(values: list[Any]) -> Schema:
-    kinds = {type(value) for value in values}
-    return (_SCALARS.get(kinds.pop(), {}) if len(kinds) == 1 else {}) | {"enum": values}
+def parse(value: Json, kind: Any) -> Any:
+    """The Python value for `value`. Raises `InvalidAnswer`, with what is wrong by field."""
+    return _form(kind).parse(value)
 
 
-@cache
-def _fields(cls: Any) -> list[Field]:
-    hints = get_type_hints(cls, include_extras=True)
-    if attrs.has(cls):
-        return [
-            Field(f.name, hints.get(f.name, f.type or Any), f.default is attrs.NOTHING, f.default)
-            for f in attrs.fields(cls)
-            if f.init
-        ]
-    if dataclasses.is_dataclass(cls):
-        return [
-            Field(f.name, hints[f.name], f.default is f.default_factory is dataclasses.MISSING, f.default)
-            for f in dataclasses.fields(cls)
-            if f.init
-        ]
-    return [Field(name, hint, name in cls.__required_keys__) for name, hint in get_type_hints(cls).items()]
+build = parse
 
 
-class Checker:
-    """A compiled schema. It never fetches a reference."""
-
-    def __init__(self, schema: Schema) -> None:
-        import jsonschema_rs  # Slow to load, and a client never needs it.
-
-        try:
-            self._validator = jsonschema_rs.validator_for(schema, offline=True)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise InvalidInput(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
-
-    def problems(self, value: Json) -> dict[str, str]:
-        """What is wrong with `value`, by dotted field name."""
-        found: dict[str, str] = {}
-        if self._validator.is_valid(value):
-            return found
-        for error in self._validator.iter_errors(value):
-            if (missing := getattr(error.kind, "property", None)) is not None:
-                named = [([missing], "is required")]
-            elif unexpected := getattr(error.kind, "unexpected", None):
-                named = [([name], "is not a known field") for name in unexpected[:_MOST_PROBLEMS]]
-            else:
-                named = [([], error.message if len(error.message) < 300 else "…" + error.message[-200:])]
-            for tail, problem in named:
-                found.setdefault(".".join(map(str, [*error.instance_path, *tail]))[:200], problem)
-            if len(found) >= _MOST_PROBLEMS:
-                break
-        return found
-
-
-def is_union(kind: Any) -> bool:
-    return get_origin(kind) in (Union, types.UnionType)
-
-
-def _union_builder(union: Any) -> abc.Callable[[Json, Any], Any]:
-    members = [(Checker(schema_of(kind)), kind) for kind in get_args(union)]
-
-    def build_first_that_fits(value: Json, _: Any) -> Any:
-        if type(value) in get_args(union):
-            return value
-        errors = []
-        for checker, kind in members:
-            try:
-                if not checker.problems(value):
-                    return build(value, kind)
-            except Exception as error:
-                errors.append(error)
-        raise errors[0]
-
-    return build_first_that_fits
-
-
-_converter.register_structure_hook_factory(is_union, _union_builder)
-
-
-def build(value: Json, kind: Any) -> Any:
-    """The Python value for JSON that fits `schema_of(kind)`. The class's own validators may raise."""
-    return _converter.structure(value, kind)
-
-
-def build_problems(value: Json, cls: Any) -> dict[str, str]:
-    """What the class's own converters and validators say against `value`, by field where they name one."""
+def build_problems(value: Json, kind: Any) -> dict[str, str]:
+    """What is wrong with `value`, by field. A validator's unexpected error is raised, not described."""
     try:
-        build(value, cls)
-    except Exception as error:
-        return _field_problems(value, cls) or {"": reason(error)}
+        parse(value, kind)
+    except InvalidAnswer as error:
+        return error.errors
     return {}
 
 
-def _field_problems(value: Json, cls: Any) -> dict[str, str]:
-    # The constructor stops at the first bad field, and a form should show them all.
-    if not is_record(cls):
-        return {}
-    found: dict[str, str] = {}
-    for name, kind, *_ in _fields(cls):
-        try:
-            if name in value:
-                build(value[name], kind)
-        except Exception as error:
-            found[name] = reason(error)
-    if found or not attrs.has(cls):
-        return found
+class _Compiler:
+    """`inside` holds the types that are being described, outermost first."""
+
+    def __init__(self) -> None:
+        self._definitions: dict[str, Schema] = {}
+
+    def whole(self, schema: Schema) -> Schema:
+        return schema | {"$defs": self._definitions} if self._definitions else schema
+
+    def shape(self, annotation: Any, inside: tuple[Any, ...]) -> Shape:
+        if annotation in inside:
+            raise InvalidInput(f"{annotation!r} contains itself, which only a pydantic model may")
+        kind, notes = unwrap(annotation)
+        if _is_for_pydantic(kind, notes):
+            return self._by_pydantic(pydantic_types.Adapter(annotation), notes)
+        schema, read = self._plain(kind, (*inside, annotation))
+        return Shape(schema | _described(notes), read)
+
+    def _by_pydantic(self, adapter: pydantic_types.Adapter, notes: tuple[Any, ...]) -> Shape:
+        for name, schema in adapter.definitions.items():
+            if self._definitions.setdefault(name, schema) != schema:
+                raise InvalidInput(f"two different models have the name {name}")
+        return Shape(adapter.schema | _described(notes), adapter.read)
+
+    def _plain(self, kind: Any, inside: tuple[Any, ...]) -> Shape:
+        origin, args = get_origin(kind) or kind, get_args(kind)
+        if isinstance(kind, TypeVar):
+            return _SCALARS[Any]
+        if origin in _SCALARS:
+            return _SCALARS[origin]
+        if origin is Literal or isinstance(kind, enum.EnumMeta):
+            return _choice(args or list(kind))
+        if is_union(kind):
+            return self._union(args, [self.shape(arg, inside) for arg in args])
+        if is_named_tuple(origin):
+            return _row([self.shape(field.kind, inside) for field in fields(kind)], origin._make)
+        if origin is tuple and args and args[-1] is not ...:
+            return _row([self.shape(arg, inside) for arg in args], tuple)
+        if origin in _COLLECTIONS:
+            item = self.shape(args[0] if args else Any, inside)
+            make = _COLLECTIONS[origin]
+            return Shape(
+                {"type": "array", "items": item.schema},
+                lambda value: make(_each((n, item.read, each) for n, each in enumerate(value))),
+            )
+        if origin in (dict, abc.Mapping) and (not args or unwrap(args[0]) == (str, ())):
+            item = self.shape(args[1] if args else Any, inside)
+            return Shape(
+                {"type": "object", "additionalProperties": item.schema if args else True},
+                lambda value: dict(
+                    zip(value, _each((k, item.read, v) for k, v in value.items()), strict=True)
+                ),
+            )
+        if is_typed_dict(origin):
+            return self.keywords(fields(kind), inside)
+        if is_record(origin):
+            schema, read = self.keywords([field for field in fields(kind) if field.init], inside)
+            return Shape(schema, lambda value: _construct(origin, read(value)))
+        raise InvalidInput(
+            f"{kind!r} has no JSON Schema; use JSON types, an enum, a dataclass, or a pydantic model"
+        )
+
+    def _union(self, kinds: tuple[Any, ...], options: list[Shape]) -> Shape:
+        checker = cache(lambda n: Checker(self.whole(options[n].schema)))
+
+        def read(value: Json) -> Any:
+            if type(value) in kinds:
+                return value
+            refusals = []
+            for n, option in enumerate(options):
+                try:
+                    if not checker(n).problems(value):
+                        return _each([("", option.read, value)])[0]
+                except InvalidAnswer as refusal:
+                    refusals.append(refusal.errors)
+            raise InvalidAnswer(refusals[0])
+
+        return Shape({"anyOf": [option.schema for option in options]}, read)
+
+    def keywords(self, fields: abc.Sequence[Field], inside: tuple[Any, ...]) -> Shape:
+        """An object, read into a dict by field name. A field that is left out gets its plain default."""
+        shapes: dict[str, Shape] = {}
+        names, required = {}, []
+        defaults: dict[str, abc.Callable[[], Any]] = {}
+        for field in fields:
+            kind, notes = unwrap(field.kind)
+            key, needed = field.name, field.required
+            if pydantic_types.is_field(field.default) or any(map(pydantic_types.is_field, notes)):
+                adapter = pydantic_types.Adapter(Annotated[kind, *notes] if notes else kind, field.default)
+                key, shape = adapter.alias or key, self._by_pydantic(adapter, notes)
+                needed = adapter.required and (needed or field.default is not NO_DEFAULT)
+                if not adapter.required:
+                    defaults[field.name] = adapter.default
+            else:
+                shape = self.shape(field.kind, inside)
+                shape = Shape(shape.schema | _stated_default(field), shape.read)
+                if field.default is not NO_DEFAULT:
+                    defaults[field.name] = partial(lambda default: default, field.default)
+            shapes[key], names[key] = shape, field.name
+            required += [key] * needed
+
+        def read(value: Json) -> dict[str, Any]:
+            items = _each((key, shapes[key].read, item) for key, item in value.items())
+            given = dict(zip(map(names.__getitem__, value), items, strict=True))
+            return given | {name: default() for name, default in defaults.items() if name not in given}
+
+        properties = {key: shape.schema for key, shape in shapes.items()}
+        return Shape(
+            {"type": "object", "properties": properties, "required": required, "additionalProperties": False},
+            read,
+        )
+
+
+def _is_for_pydantic(kind: Any, notes: tuple[Any, ...]) -> bool:
+    if is_union(kind) and sum(arg is not type(None) for arg in get_args(kind)) > 1:
+        kind_is = pydantic_types.mentioned_in(kind)  # It has its own way to choose among options.
+    else:
+        kind_is = pydantic_types.is_its_own(get_origin(kind) or kind)
+    return kind_is or any(map(pydantic_types.is_its_own, notes))
+
+
+def _described(notes: tuple[Any, ...]) -> Schema:
+    texts = [getattr(note, "documentation", note) for note in notes]  # As `typing_extensions.Doc` has it.
+    for text in texts:
+        if not isinstance(text, str) and not pydantic_types.is_its_own(text):
+            raise InvalidInput(
+                f"{text!r} in Annotated would be ignored; use a description or pydantic's Field"
+            )
+    return next(({"description": text} for text in texts if isinstance(text, str)), {})
+
+
+def _stated_default(field: Field) -> Schema:
+    default = field.factory() if field.factory in (list, set, dict) else field.default
     try:
-        with attrs.validators.disabled():
-            instance = build(value, cls)
-    except Exception:
-        return found
-    for field in attrs.fields(cls):
+        stated = values.copy(default, "the default", MIB)
+    except CallerError:  # It has none, or one that is not data.
+        return {}
+    return {QUIET_DEFAULT if stated in (None, [], {}) else "default": stated}
+
+
+def _choice(options: abc.Sequence[Any]) -> Shape:
+    written = values.copy(list(options), "a choice", MIB)
+    kinds = {type(value) for value in written}
+    schema = _SCALARS.get(kinds.pop(), Shape({})).schema if len(kinds) == 1 else {}
+    # To Python, though not to JSON, 1 is True.
+    keys = [(type(value) is bool, value) for value in written]
+    return Shape(schema | {"enum": written}, lambda value: options[keys.index((type(value) is bool, value))])
+
+
+def _row(items: list[Shape], make: abc.Callable[[list[Any]], Any]) -> Shape:
+    size = {"minItems": len(items), "maxItems": len(items)}
+    return Shape(
+        {"type": "array", "prefixItems": [item.schema for item in items]} | size,
+        lambda value: make(_each((n, items[n].read, each) for n, each in enumerate(value))),
+    )
+
+
+def _each(parts: abc.Iterable[tuple[str | int, Read, Json]]) -> list[Any]:
+    """Read every part, so that a form can show all that is wrong. A validator refuses as in pydantic."""
+    found: list[Any] = []
+    problems: dict[str, str] = {}
+    for name, read, value in parts:
         try:
-            if field.validator is not None:
-                field.validator(instance, field, getattr(instance, field.name))
-        except Exception as error:
-            found[field.name] = reason(error)
+            found.append(read(value))
+        except InvalidAnswer as error:
+            problems |= {f"{name}.{inner}".strip("."): text for inner, text in error.errors.items()}
+        except (ValueError, AssertionError, ToolFailed, TypeError) as error:
+            # attrs' own validators put the message first and the attribute after it.
+            of_attrs = len(error.args) > 1 and isinstance(error.args[1], attrs.Attribute)
+            if isinstance(error, TypeError) and not of_attrs:
+                raise
+            problems[str(name)] = storable(str(error.args[0] if of_attrs else error)) or "is not valid"
+        if len(problems) >= MOST_PROBLEMS:
+            break
+    if problems:
+        raise InvalidAnswer(problems)
     return found
 
 
-def reason(error: Exception) -> str:
-    first = leaves(error)[0]
-    # attrs' validators put the message first and their own state after it.
-    return describe(Exception(*first.args[:1])).removeprefix("Exception: ")
+def _construct(cls: Any, given: dict[str, Any]) -> Any:
+    if not attrs.has(cls):
+        return cls(**given)
+    try:
+        return cls(**{field.alias: given[field.name] for field in attrs.fields(cls) if field.name in given})
+    except (ValueError, AssertionError, TypeError):
+        _blame_fields(cls, given)
+        raise
+
+
+def _blame_fields(cls: Any, given: dict[str, Any]) -> None:
+    """The constructor stops at the first bad field, so the validators are run again on a draft."""
+    twin = attrs.make_class(
+        cls.__name__,
+        {
+            f.name: attrs.field(
+                default=f.default, converter=f.converter, alias=f.name, init=f.init, kw_only=True
+            )
+            for f in attrs.fields(cls)
+        },
+    )
+    draft = object.__new__(cls)
+    converters = {
+        f.name: f.converter for f in attrs.fields(cls) if not isinstance(f.converter, attrs.Converter | None)
+    }
+    _each((name, converters[name], value) for name, value in given.items() if name in converters)
+    for name, value in vars(twin(**given)).items():
+        object.__setattr__(draft, name, value)
+    checked = [f for f in attrs.fields(cls) if f.validator and hasattr(draft, f.name)]
+    _each((f.name, partial(f.validator, draft, f), getattr(draft, f.name)) for f in checked)

@@ -13,6 +13,7 @@ import attrs
 import orjson
 
 from .errors import InvalidInput, LimitExceeded
+from .model_dumps import dump_model, is_model
 
 Json: TypeAlias = Any
 
@@ -22,6 +23,8 @@ PREVIEW_CHARACTERS = 48
 NAME_BYTES = 256
 # Leaves room under the encoder's own limit for the events and frames that will wrap a value.
 MAX_DEPTH = 200
+INTEGERS = range(-(2**63), 2**64)  # What the encoder can write, and read back as integers.
+_NUMERALS = bytes.maketrans(b"123456789.E", b"0000000000e")
 _SIMPLER: list[tuple[Any, type]] = [(PurePath | Decimal, str), (tuple, list), (Mapping, dict), (float, float)]
 
 
@@ -64,6 +67,8 @@ def check_seconds(seconds: object, what: str) -> float:
 
 def _simpler(value: Any) -> object:
     """What to store for a value that orjson has no form for. A tool may return what it may take."""
+    if is_model(type(value)):
+        return dump_model(value)
     if attrs.has(type(value)):
         return attrs.asdict(value, recurse=False)
     if dataclasses.is_dataclass(type(value)):
@@ -94,7 +99,8 @@ def encode(value: object, what: str, limit: int) -> bytes:
             # orjson writes NaN and the infinities as null, silently.
             json.dumps(value, allow_nan=False, default=_simpler_or_none)
     except (TypeError, ValueError) as error:
-        raise InvalidInput(f"{what} cannot be stored as JSON: {error}") from None
+        reason = error.__cause__ if isinstance(error.__cause__, InvalidInput) else error
+        raise InvalidInput(f"{what} cannot be stored as JSON: {reason}") from None
     return trimmed(data)
 
 
@@ -119,6 +125,23 @@ def _simpler_or_none(value: Any) -> object:
 def copy(value: object, what: str, limit: int) -> Json:
     """`value` as it will come back from the store."""
     return orjson.loads(encode(value, what, limit))
+
+
+def loads(text: str | bytes) -> Json:
+    """Parse JSON from outside. Raises `InvalidInput` for a number that would be rounded."""
+    value = orjson.loads(text)
+    numerals = (text.encode() if isinstance(text, str) else text).translate(_NUMERALS)
+    if b"0" * 16 in numerals or b"0e-000" in numerals:
+        json.loads(text, parse_int=_check_exact, parse_float=_check_exact)
+    return value
+
+
+def _check_exact(text: str) -> None:
+    number = orjson.loads(text)
+    # Some programs write every float with 17 digits.
+    forms = () if text.lstrip("-").isdigit() else (repr(number), f"{number:.17g}")
+    if isinstance(number, float) and Decimal(text) not in map(Decimal, forms):
+        raise InvalidInput(f"the number {text:.40} has too many digits to be kept exactly")
 
 
 def clone(value: Json) -> Json:

@@ -1,13 +1,15 @@
 """Tools: functions with a name, a description and a schema for their arguments."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
-from typing import Any, TypedDict, Unpack, get_type_hints, overload
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypedDict, Unpack, get_args, get_origin, overload
 
-from ...core import results
-from ...core import schema as schemas
-from ...core.errors import InvalidInput, describe_fields
+from ...core import json_schema, results, revival
+from ...core.annotations import Field, hints
+from ...core.errors import InvalidAnswer, InvalidInput, describe_fields
+from ...core.schema import Checker, Form, Schema
 from ...core.values import Json, check_name, check_seconds
 
 CONFIRM_SECONDS = 24 * 3600.0
@@ -33,7 +35,7 @@ class Tool:
         *,
         name: str | None = None,
         description: str | None = None,
-        schema: schemas.Schema | None = None,
+        schema: Schema | None = None,
         confirm: bool | Callable[..., bool] | None = None,
         confirm_timeout: float | None = CONFIRM_SECONDS,
         approver: str | None = None,
@@ -55,90 +57,105 @@ class Tool:
         self.timeout = _seconds(timeout, "timeout")
         self.confirm_timeout = _seconds(confirm_timeout, "confirm_timeout")
         self.is_async = inspect.iscoroutinefunction(code)
-        self._kinds: dict[str, Any] = {}
-        self._defaults: dict[str, Any] = {}
-        self._returns: Any = None
-        self.schema = (
-            self._read_signature(inner if hasattr(inner, "__wrapped__") else code)
-            if schema is None
-            else schema
-        )
         # Whoever names an approver expects approvals, unless they say otherwise.
         confirm = approver is not None if confirm is None else confirm
-        self.confirm: bool | Callable[..., bool] = (
-            self._rule(confirm, schema is None) if callable(confirm) else _flag(confirm, "confirm")
-        )
+        annotated = inner if hasattr(inner, "__wrapped__") or inspect.isclass(inner) else code
+        self._form: Form | _PlainForm
+        try:
+            if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+                raise InvalidInput("it must return its result, not yield it")
+            kinds = _hints(annotated, needed=schema is None)
+            fields = _parameters(function, kinds) if schema is None else None
+            self._form = _PlainForm(schema) if fields is None else Form.of_fields(fields)
+            self._returns = _awaited(kinds.get("return", Any))
+            revival.check_storable(self._returns)
+            self.confirm = _rule(confirm, fields) if callable(confirm) else _flag(confirm, "confirm")
+        except (InvalidInput, TypeError) as error:
+            raise InvalidInput(f"tool {self.name}: {error}") from None
+        self.schema: Schema = self._form.schema
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
 
-    def _rule(self, confirm: Callable[..., bool], closed: bool) -> Callable[..., bool]:
-        """`confirm`, taking all the tool's arguments and passing on those that it names."""
-        if inspect.iscoroutinefunction(confirm) or inspect.iscoroutinefunction(type(confirm).__call__):
-            raise InvalidInput(f"tool {self.name}: confirm must be a plain function, not an async one")
-        signature = inspect.signature(confirm)
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-
-        def named(args: Mapping[str, Any]) -> Mapping[str, Any]:
-            return args if takes_all else {name: args[name] for name in signature.parameters if name in args}
-
+    def bind(self, args: Json) -> partial[Any]:
+        """The function with its arguments and their defaults in place. Raises `InvalidArguments`."""
+        if not isinstance(args, dict):
+            raise InvalidArguments({"": "expected an object"})
         try:
-            if closed:
-                signature.bind(**named(self.schema["properties"]))
-        except TypeError as error:
-            raise InvalidInput(
-                f"tool {self.name}: confirm must take its arguments by name: {error}"
-            ) from None
-        return lambda **args: bool(confirm(**named(args)))
-
-    def _read_signature(self, code: object) -> schemas.Schema:
-        fields = []
-        try:
-            hints = get_type_hints(code, include_extras=True)
-            # What a partial has bound is settled: a model may neither see it nor replace it.
-            bound = self.function.keywords if isinstance(self.function, partial) else {}
-            for name, parameter in inspect.signature(self.function).parameters.items():
-                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                    raise InvalidInput(f"its parameter {parameter} cannot be given by name")
-                if name not in bound:
-                    required = parameter.default is parameter.empty
-                    fields.append(schemas.Field(name, hints.get(name, Any), required, parameter.default))
-            schema = schemas.object_schema(fields)
-        except (InvalidInput, NameError, TypeError) as error:
-            raise InvalidInput(f"tool {self.name}: {error}") from None
-        self._kinds = {field.name: field.kind for field in fields if field.kind not in (str, bool, Any)}
-        self._defaults = {field.name: field.default for field in fields if not field.required}
-        if results.mentions_record(returns := get_type_hints(code).get("return")):
-            self._returns = returns
-        return schema
-
-    @cached_property
-    def _checker(self) -> schemas.Checker:
-        return schemas.Checker(self.schema)
-
-    def bind(self, args: Json) -> Callable[[], Any]:
-        """The function with its arguments in place. Raises `InvalidInput` if they do not fit."""
-        problems = self._checker.problems(args) if isinstance(args, dict) else {"": "expected an object"}
-        for name in () if problems else self._kinds.keys() & args.keys():
-            try:
-                args[name] = schemas.build(args[name], self._kinds[name])
-            except Exception as error:
-                problems[name] = schemas.reason(error)
-        if problems:
-            raise InvalidArguments(problems)
-        return partial(self.function, **self._defaults | args)
+            return partial(self.function, **self._form.parse(args))
+        except InvalidAnswer as error:
+            raise InvalidArguments(error.errors) from None
 
     def canonical(self, args: Json) -> Json:
         """`args` under today's signature, for comparing one call with another."""
-        return self._defaults | args if isinstance(args, dict) else args
+        return self._form.canonical(args)
 
     def dump(self, result: Any) -> object:
         """What the function returned, ready for `values.encode`."""
-        return result
+        return results.storable(result)
 
     def restore(self, result: Json) -> Any:
         """A stored result as the function's annotation has it."""
-        return result if self._returns is None else results.revive(result, self._returns)
+        return revival.revive(result, self._returns)
+
+
+class _PlainForm:
+    """Arguments that stay JSON, under a schema that was given."""
+
+    def __init__(self, schema: Json) -> None:
+        if not isinstance(schema, dict):
+            raise InvalidInput("its schema must be a dict")
+        self.schema = schema
+        self._checker = Checker(schema)
+
+    def parse(self, args: Json) -> Json:
+        if problems := self._checker.problems(args):
+            raise InvalidAnswer(problems)
+        return args
+
+    def canonical(self, args: Json) -> Json:
+        return json_schema.canonical(args, self.schema)
+
+
+def _hints(function: Any, needed: bool) -> dict[str, Any]:
+    with suppress(*() if needed else (InvalidInput, TypeError)):
+        return hints(function)
+    return {}
+
+
+def _parameters(function: Callable[..., Any], kinds: dict[str, Any]) -> list[Field]:
+    # What a partial has bound is settled: a model may neither see it nor replace it.
+    bound = function.keywords if isinstance(function, partial) else {}
+    fields = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise InvalidInput(f"its parameter {parameter} cannot be given by name")
+        if name not in bound:
+            required = parameter.default is parameter.empty
+            fields.append(Field(name, kinds.get(name, Any), required, parameter.default))
+    return fields
+
+
+def _awaited(returns: Any) -> Any:
+    return get_args(returns)[-1] if get_origin(returns) in (Awaitable, Coroutine) else returns
+
+
+def _rule(confirm: Callable[..., bool], fields: list[Field] | None) -> Callable[..., bool]:
+    """`confirm`, taking all the tool's arguments and passing on those that it names."""
+    if inspect.iscoroutinefunction(confirm) or inspect.iscoroutinefunction(type(confirm).__call__):
+        raise InvalidInput("confirm must be a plain function, not an async one")
+    signature = inspect.signature(confirm)
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+
+    def named(args: Mapping[str, Any]) -> Mapping[str, Any]:
+        return args if takes_all else {name: args[name] for name in signature.parameters if name in args}
+
+    try:
+        if fields is not None:
+            signature.bind(**named({field.name: None for field in fields}))
+    except TypeError as error:
+        raise InvalidInput(f"confirm must take the tool's arguments by name: {error}") from None
+    return lambda **args: bool(confirm(**named(args)))
 
 
 def _flag(value: object, option: str) -> bool:
