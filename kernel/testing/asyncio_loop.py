@@ -69,7 +69,10 @@ class SimulatedLoop(asyncio.BaseEventLoop):
             else:
                 future.set_result(result.unwrap())
 
-        self._threads.start(partial(func, *args), partial(self.call_soon_threadsafe, deliver))
+        def from_thread(result: outcome.Outcome[Any]) -> None:
+            self.call_soon_threadsafe(deliver, result)
+
+        self._threads.start(partial(func, *args), from_thread)
         return future
 
     @property
