@@ -2,15 +2,18 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Coroutine
 from contextvars import Context
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import outcome
 import trio
 
 from ..core.errors import InvalidInput
 from .state import Side, this_thread
+
+T = TypeVar("T")
 
 
 class Visitor(Protocol):
@@ -28,6 +31,24 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+class _Clock(trio.abc.Clock):
+    """An idle guest sleeps in another thread. Going there and back costs as much as five empty ticks."""
+
+    ticks_awake = 0
+
+    def start_clock(self) -> None:
+        pass
+
+    def current_time(self) -> float:
+        return time.perf_counter()
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        if self.ticks_awake:
+            self.ticks_awake -= 1
+            return 0
+        return deadline - time.perf_counter()
+
+
 class Guest:
     """Joins `loop` to this thread's Trio run, until `detach`. `side` is that of code with no marker."""
 
@@ -36,6 +57,16 @@ class Guest:
         self.visitors: dict[Visitor, None] = {}
         self.ended = False
         _thread.guest, this_thread.side = self, side
+
+    def start(self, coroutine: Coroutine[Any, Any, T], context: Context) -> asyncio.Task[T]:
+        # Not `create_task`: an eager task factory would run its first step here, inside Trio.
+        return asyncio.Task(coroutine, loop=self.loop, context=context)
+
+    def cancel(self, task: asyncio.Task[Any]) -> None:
+        task.cancel()
+
+    def stay_awake(self, ticks: int) -> None:
+        """asyncio has been handed something, and is likely to answer within that many ticks."""
 
     def release(self, visitor: Visitor) -> None:
         del self.visitors[visitor]
@@ -52,16 +83,21 @@ class _OwnRun(Guest):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.unneeded = trio.Event()
         self.over: asyncio.Future[outcome.Outcome[None]] = loop.create_future()
+        self._clock = _Clock()
         trio.lowlevel.start_guest_run(
             self.unneeded.wait,
             run_sync_soon_threadsafe=self._from_thread,
             run_sync_soon_not_threadsafe=loop.call_soon,
             done_callback=self._end,
             host_uses_signal_set_wakeup_fd=True,
+            clock=self._clock,
         )
         super().__init__(loop, "asyncio")
         self._lookout = _Lookout(self._last(), loop=loop, name="turn-kernel")
         self._lookout.on_cancel = self._tear_down
+
+    def stay_awake(self, ticks: int) -> None:
+        self._clock.ticks_awake = max(ticks, self._clock.ticks_awake)
 
     def _from_thread(self, tick: Callable[[], object]) -> None:
         if not self.loop.is_closed():

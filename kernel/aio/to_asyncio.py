@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+import signal
+import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar, copy_context
@@ -46,8 +48,7 @@ async def run_on_asyncio(function: Callable[..., Any], args: tuple[Any, ...]) ->
     async with trio.open_nursery() as nursery:
         owner, context = Owner(nursery), copy_context()
         context.run(_owner.set, owner)
-        # Not `create_task`: an eager task factory would run its first step here, inside Trio.
-        task = asyncio.Task(_run(function, args), loop=guest.loop, context=context)
+        task = guest.start(_run(function, args), context)
         raise_cancel = await _wait(guest, task)
         owner.nursery = None
         if nursery.child_tasks:
@@ -68,8 +69,16 @@ async def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> outcome.O
         return outcome.Value(await value if inspect.isawaitable(value) else value)
     except (asyncio.CancelledError, GeneratorExit):
         raise
-    except BaseException as error:  # Left to asyncio, a tool's SystemExit would stop the loop.
+    except BaseException as error:
+        # Left to asyncio, SystemExit stops the loop. A tool must not do that, but a signal's handler may.
+        if isinstance(error, SystemExit) and _from_signal_handler(error):
+            raise
         return outcome.Error(error)
+
+
+def _from_signal_handler(error: BaseException) -> bool:
+    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 async def _wait(guest: Guest, task: asyncio.Task[Any]) -> Callable[[], Any] | None:
@@ -82,7 +91,7 @@ async def _wait(guest: Guest, task: asyncio.Task[Any]) -> Callable[[], Any] | No
         # At once, so that the task gets this one cancel, and not another from the call that it is in.
         nonlocal raise_cancel
         raise_cancel = raiser
-        _cancel(task, timers)
+        _cancel(guest, task, timers)
         return trio.lowlevel.Abort.FAILED
 
     def wake(_: object) -> None:
@@ -92,13 +101,14 @@ async def _wait(guest: Guest, task: asyncio.Task[Any]) -> Callable[[], Any] | No
             trio.lowlevel.reschedule(waiter)
 
     task.add_done_callback(wake)
+    guest.stay_awake(2)
     await trio.lowlevel.wait_task_rescheduled(abort)
     return raise_cancel
 
 
-def _cancel(task: asyncio.Task[Any], timers: list[asyncio.TimerHandle]) -> None:
-    if task.cancel():
-        timers[:] = [task.get_loop().call_later(RECANCEL_SECONDS, _cancel, task, timers)]
+def _cancel(guest: Guest, task: asyncio.Task[Any], timers: list[asyncio.TimerHandle]) -> None:
+    guest.cancel(task)
+    timers[:] = [guest.loop.call_later(RECANCEL_SECONDS, _cancel, guest, task, timers)]
 
 
 @asynccontextmanager

@@ -82,6 +82,7 @@ class Crossing(Generic[T]):
     def wake(self) -> None:
         if self._waiter is not None:
             self._waiter.wake()
+            self._guest.stay_awake(1)
 
     async def wait(self, succeeded: Callable[[], object]) -> None:
         """Wait to be woken. If the work has `succeeded()` in spite of a cancel, that is put off."""

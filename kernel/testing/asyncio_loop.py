@@ -1,13 +1,16 @@
 """An asyncio loop with no sockets and no clock of its own, stepped along with a simulation's Trio run."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextvars import Context
 from functools import partial
 from itertools import count
 from typing import Any
 
 import outcome
 
+from ..aio import Side
+from ..aio.guest import Guest
 from .threads import Threads
 
 
@@ -89,3 +92,23 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         """Run the callbacks that are ready now."""
         self.stop()
         self.run_forever()
+
+
+class SimulatedGuest(Guest):
+    """Trio cancels its tasks in the order of their addresses, which asyncio would then wake them in."""
+
+    def __init__(self, loop: SimulatedLoop, side: Side) -> None:
+        super().__init__(loop, side)
+        self._cancelled: list[asyncio.Task[Any]] = []
+
+    def start(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> asyncio.Task[Any]:
+        return self.loop.create_task(coroutine, context=context)
+
+    def cancel(self, task: asyncio.Task[Any]) -> None:
+        self._cancelled.append(task)
+
+    def deliver_cancels(self) -> None:
+        while self._cancelled:
+            tasks, self._cancelled = self._cancelled, []
+            for task in sorted(tasks, key=hash):
+                task.cancel()

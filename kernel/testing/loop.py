@@ -13,9 +13,8 @@ from trio import _threads
 from trio._core import _run
 
 from ..aio import Side
-from ..aio.guest import Guest
 from ..core.errors import InvalidInput
-from .asyncio_loop import SimulatedLoop
+from .asyncio_loop import SimulatedGuest, SimulatedLoop
 from .threads import Threads
 
 SETTLE_TICKS = 20_000
@@ -62,7 +61,8 @@ class Loop:
         self.replace(_threads, "_send_message_to_trio", self._threads.send)
         self._asyncio = SimulatedLoop(self._clock.current_time, self._threads)
         self._undo.callback(self._asyncio.close)
-        self._undo.callback(Guest(self._asyncio, side).detach)
+        self._guest = SimulatedGuest(self._asyncio, side)
+        self._undo.callback(self._guest.detach)
         trio.lowlevel.start_guest_run(
             self._main,
             run_sync_soon_threadsafe=self._next.append,
@@ -99,6 +99,7 @@ class Loop:
     def idle(self) -> bool:
         if self._ended:
             return True
+        self._guest.deliver_cancels()
         run = trio.lowlevel.current_statistics()
         due = run.seconds_to_next_deadline <= 0
         busy = run.tasks_runnable or due or run.run_sync_soon_queue_size or self._threads.ready
@@ -107,8 +108,10 @@ class Loop:
     def tick(self) -> None:
         if not self._ended:
             self._threads.run_some()
+            self._guest.deliver_cancels()
             if not self._asyncio.idle:
                 self._asyncio.step()
+                self._guest.deliver_cancels()
                 if self._random.random() < TRIO_LAG:
                     return
             self._next.pop()()
