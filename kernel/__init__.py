@@ -126,6 +126,7 @@ __all__ = [
     "ProcessFailed",
     "ProcessResult",
     "ReasoningAdded",
+    "Request",
     "RetryEnded",
     "RetryStarted",
     "Rewound",
@@ -166,6 +167,7 @@ __all__ = [
     "WaitEnded",
     "WaitExpired",
     "WaitOpened",
+    "asgi",
     "connect",
     "current_call",
     "open_kernel",
@@ -181,17 +183,20 @@ if TYPE_CHECKING:
     from .agents.acp import AcpAgent
     from .agents.assistant import Assistant
     from .agents.mcp import McpServer
-    from .net.access import Principal
     from .net.client import connect
-    from .net.server import serve
+    from .net.http.messages import Request
+    from .net.server.principals import Principal
+    from .serving import asgi, serve
 else:
     _LAZY = {
         "AcpAgent": ".agents.acp",
         "Assistant": ".agents.assistant",
         "McpServer": ".agents.mcp",
-        "Principal": ".net.access",
+        "Principal": ".net.server.principals",
+        "Request": ".net.http.messages",
+        "asgi": ".serving",
         "connect": ".net.client",
-        "serve": ".net.server",
+        "serve": ".serving",
     }
 
     def __getattr__(name: str) -> object:

@@ -11,7 +11,7 @@ from kernel.cli import collector
 from kernel.core.fold import TurnState
 from kernel.exception_groups import plain_errors
 from kernel.models import Scripted, ToolCall
-from kernel.net.link import Link
+from kernel.net.websocket.link import Link
 from kernel.smooth import PROTOCOL
 from tests.models.providers import Refuses, serving
 from tests.net.harness import raw, served

@@ -14,7 +14,7 @@ from ..core.errors import KernelError
 from ..core.records import Ask, Snapshot
 from ..exception_groups import plain_errors
 from ..net.client import connect
-from ..net.supervisor import State
+from ..net.client.supervisor import State
 from ..runtime.interface import Session, Subscription
 from .forms import Form
 from .tokens import client_token

@@ -18,10 +18,11 @@ import trio
 
 from ..core.errors import InvalidInput
 from ..core.limits import Limits
-from ..net.connection import Protocol
-from ..net.methods import NATIVE
-from ..net.server import Server, listen, serve
+from ..net.server.connection import Protocol
+from ..net.server.listening import Server, listen
+from ..net.server.native import NATIVE
 from ..runtime.kernel import DEFAULT_STORE, open_kernel
+from ..serving import serve
 from . import collector, tokens
 from .arguments import DEFAULT_URL
 from .loading import choose_agent, load

@@ -1,1 +1,1 @@
-"""Kernels over WebSocket: the server, the client and the web console."""
+"""Kernels over a network: the server, the client and the web console."""

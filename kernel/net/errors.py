@@ -1,6 +1,10 @@
 """Errors that only a server or a client can meet."""
 
+import logging
+
 from ..core.errors import FatalError, KernelError
+
+log = logging.getLogger("kernel.net")
 
 
 class CannotListen(FatalError, code="cannot_listen"):

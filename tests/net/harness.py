@@ -9,9 +9,9 @@ import trio.testing
 from trio_websocket import open_websocket_url, wrap_client_stream
 
 import kernel
+from kernel import serve
 from kernel.exception_groups import plain_errors
 from kernel.net.client import connect
-from kernel.net.server import serve
 
 TOKEN = "the-right-token"
 GONE = (trio.BrokenResourceError, trio.ClosedResourceError)

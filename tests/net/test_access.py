@@ -10,7 +10,7 @@ import trustme
 from trio_websocket import ConnectionClosed, open_websocket_url
 
 import kernel
-from kernel.net.access import Principal
+from kernel import Principal
 from kernel.net.client import connect
 from kernel.net.errors import Unreachable
 from tests.net.harness import TOKEN, Raw, http, raw, served, upgrade

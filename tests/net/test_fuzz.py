@@ -18,7 +18,7 @@ import kernel
 from kernel.core.codec import event_from_json, event_to_json
 from kernel.core.events import EVENT_TYPES, TurnEvent
 from kernel.core.rows import pack, unpack
-from kernel.net.methods import _METHODS
+from kernel.net.server.methods import METHODS
 from tests.net.harness import TOKEN, relayed, request, upgrade
 
 
@@ -40,6 +40,8 @@ JSON = st.recursive(
 def of_type(kind):
     if typing.get_origin(kind) is typing.Literal:
         return st.sampled_from(typing.get_args(kind))
+    if typing.get_origin(kind) is list:
+        return st.lists(of_type(typing.get_args(kind)[0]), max_size=2)
     if members := typing.get_args(kind):
         return st.one_of(map(of_type, members))
     return (
@@ -131,8 +133,8 @@ PLAUSIBLE = {
 
 @st.composite
 def calls(draw):
-    name = draw(st.sampled_from(sorted(_METHODS)))
-    method = _METHODS[name]
+    name = draw(st.sampled_from(sorted(METHODS)))
+    method = METHODS[name]
     names = sorted(method.required) + [
         n for n in sorted(method.allowed - method.required) if draw(st.booleans())
     ]

@@ -5,11 +5,12 @@ import trio
 import trio.testing
 
 import kernel
-from kernel.net import http as pages
-from kernel.net import server as server_module
+from kernel import serve
 from kernel.net.client import connect
 from kernel.net.errors import CannotListen, Unreachable
-from kernel.net.server import listen, serve
+from kernel.net.http import pages
+from kernel.net.server import listen
+from kernel.net.server import listening as server_module
 from tests.net.harness import TOKEN, agent, http, relayed, served, upgrade
 
 
@@ -28,7 +29,7 @@ async def test_health_needs_no_token_and_follows_the_kernel():
 
 async def test_only_the_consoles_files_are_served(tmp_path, monkeypatch):
     (folder := tmp_path / "console").mkdir()
-    for name in ("console/index.html", "console/client.js", "console/notes.txt", "outside.js"):
+    for name in ("console/index.html", "console/client.js", "console/notes.md", "outside.js"):
         (tmp_path / name).write_text(name)
     monkeypatch.setattr(pages, "_console", pages._console.__wrapped__)
     monkeypatch.setattr(pages, "CONSOLE", folder)
@@ -38,7 +39,7 @@ async def test_only_the_consoles_files_are_served(tmp_path, monkeypatch):
         assert headers["x-content-type-options"] == "nosniff"
         assert headers["content-security-policy"].startswith("default-src 'none'")
         assert (await http(server, get("/client.js")))[1]["content-type"].startswith("text/javascript")
-        for path in ("/notes.txt", "/../outside.js", "/%2e%2e/outside.js", f"/{tmp_path}/outside.js"):
+        for path in ("/notes.md", "/../outside.js", "/%2e%2e/outside.js", f"/{tmp_path}/outside.js"):
             assert (await http(server, get(path)))[0] == 404
 
 

@@ -10,14 +10,14 @@ from trio_websocket import ConnectionClosed
 
 import kernel
 from kernel.net.client import connect
-from kernel.net.connection import Protocol
 from kernel.net.errors import Unreachable
+from kernel.net.server.connection import Protocol
 from kernel.net.wire import WHOLE_BYTES
 from tests.net.harness import TOKEN, raw, relayed, request, served
 
 
 def buffered(server):
-    return sum(connection._link.outbox._size for connection in server._connections)
+    return sum(link.outbox._size for link in server._heartbeats)
 
 
 async def events_until_done(client):

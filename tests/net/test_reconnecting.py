@@ -8,10 +8,10 @@ import trio
 import trio.testing
 
 import kernel
+from kernel import serve
 from kernel.core import codec
 from kernel.net.client import connect
 from kernel.net.errors import Unreachable
-from kernel.net.server import serve
 from kernel.stores.memory import MemoryStore
 from tests.net.harness import TOKEN, agent, counted, relay_to, relayed, served
 from tests.support import first, until, whole_log

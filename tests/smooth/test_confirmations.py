@@ -5,7 +5,7 @@ import trio
 import trio.testing
 
 import kernel
-from kernel.smooth import relay
+from kernel.protocols.smooth import relay
 
 from .peer import connected, inner, raw, serving, talking
 

@@ -6,8 +6,8 @@ import trio
 
 import kernel
 from kernel.models import Scripted, ToolCall
+from kernel.protocols.smooth.kinds import CHOICES, IDENTITY_INTAKE
 from kernel.smooth import INTERACTION_TOOLS
-from kernel.smooth.kinds import CHOICES, IDENTITY_INTAKE
 from tests.support import first
 
 from .peer import conforms, connected, inner, raw, serving, talking

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import kernel
 from kernel.models import ModelError, Scripted
-from kernel.smooth import actions
-from kernel.smooth.retelling import Retelling
+from kernel.protocols.smooth import actions
+from kernel.protocols.smooth.retelling import Retelling
 
 from .peer import connected, echo, inner, raw, serving, talking
 

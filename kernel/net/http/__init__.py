@@ -1,0 +1,1 @@
+"""HTTP as such: requests, responses, origins and the console's files."""

@@ -1,0 +1,1 @@
+"""WebSockets as such, at either end."""

@@ -1,0 +1,1 @@
+"""The smooth-operator protocol. Its public names are in `kernel.smooth`."""
