@@ -151,7 +151,7 @@ def pooler(server, mode, size):
 def query(url, sql):
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(sql)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 @functools.cache
