@@ -1,6 +1,6 @@
 """Several nodes on one memory store, with no threads and on Trio's clock, for simulations."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from itertools import count
 
 import trio
@@ -78,6 +78,10 @@ class MemoryNode(SharedStore):
         await self._travel()
         return refused, False
 
+    async def insert(self, parts: AsyncIterator[Append]) -> str | None:
+        await self._travel()
+        return await self._store.insert(parts)
+
     async def _head(self, name: str) -> Head | None:
         head, writer = await self._store.head(name), self._cluster.writers.get(name)
         if head and head.wake_at == AWAKE and writer != self.node and writer in self._cluster.leases:
@@ -98,6 +102,14 @@ class MemoryNode(SharedStore):
     ) -> list[Stored]:
         await self._travel()
         return await self._store.read(name, after, until, budget, turn)
+
+    async def outline(self, name: str, before: int, limit: int, *, openings: bool) -> list[tuple[int, str]]:
+        await self._travel()
+        return await self._store.outline(name, before, limit, openings=openings)
+
+    async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
+        await self._travel()
+        return await self._store.read_each(name, turns, until, budget)
 
     async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
         await self._travel()

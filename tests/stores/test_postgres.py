@@ -202,13 +202,14 @@ except kernel.MissingExtra as error:
 @pytest.mark.parametrize("analysed", [False, True])
 async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, analysed):
     small = await commit(
-        store, creation("s", [row(1, "t1", opens=True, alias="m")], {"v": b"1"}, open_from=1)
+        store, creation("s", [row(1, "t1", opens=True, alias="m")], {"v": b"1"})
     )
     if analysed:
         query(url, "VACUUM ANALYZE")
     request = """{"name": "s", "names": ["s"], "node": 1, "after": 1500, "before": 1500, "until": 3000,
         "budget": 1, "count": 1, "turn": "t2900", "id": "t2900", "ids": ["v"], "active_at": 9, "owner": "o",
-        "uid": "-", "seq": 0, "statuses": ["sleeping", "running"], "agents": [], "opened_at": 1, "session": "",
+        "uid": "-", "seq": 0, "statuses": ["sleeping", "running"], "turns": ["t2900"],
+        "agents": [], "opened_at": 1, "session": "",
         "moved": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}],
         "grown": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}]}"""
     statements = [s for s in (vars(reads) | vars(writes) | vars(nodes)).values() if isinstance(s, Statement)]

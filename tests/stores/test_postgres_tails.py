@@ -29,7 +29,7 @@ async def node(url):
 
 async def streaming(node, pieces):
     rows = [row(seq, data=b"piece %d" % seq, opens=seq == 1) for seq in range(1, pieces + 2)]
-    last = await commit(node, creation(rows=rows[:1], wake_at=AWAKE))
+    last = await commit(node, following(await commit(node, creation()), rows[:1], wake_at=AWAKE))
     for piece in rows[1:]:
         last = await commit(node, following(last, [piece]))
     return last, rows
@@ -47,7 +47,9 @@ async def test_any_mix_of_appends_reads_as_in_memory(node, url, seed):
             turns.append(turn := f"t{seq}")
         elif kind < 0.08:
             turn = draw.choice(turns)
-        data = draw.randbytes(draw.choice([0, 600, 512]) if draw.random() < 0.1 else draw.choice([3, 40, 200]))
+        data = draw.randbytes(
+            draw.choice([0, 600, 512]) if draw.random() < 0.1 else draw.choice([3, 40, 200])
+        )
         changes = {"seq": seq + draw.choice([1, 1, 1, 3]), **({"active_at": seq} if kind > 0.95 else {})}
         last = await commit(node, following(last, [row(seq + 1, turn, data, opens=kind < 0.04)], **changes))
         await commit(model, last)
@@ -57,7 +59,8 @@ async def test_any_mix_of_appends_reads_as_in_memory(node, url, seed):
             until, budget = draw.choice([END, after + draw.randrange(1, 30)]), draw.choice([1, 50, 900, ALL])
             for read in [(after, until, budget), (after, until, budget, draw.choice([turn, *turns]))]:
                 assert await node.read("s", *read) == await model.read("s", *read), read
-        assert await node.read_turns("s", END, until, 2) == await model.read_turns("s", END, until, 2)
+        each = "s", draw.sample(turns, min(3, len(turns))), until, budget
+        assert await node.read_each(*each) == await model.read_each(*each)
     ((rows,),) = query(url, "SELECT count(*) FROM turn_kernel.log")
     assert rows < 90
 
@@ -81,6 +84,17 @@ async def test_a_taker_who_missed_a_piece_is_refused(node, url):
     assert await other.append([following(last, [row(4)], epoch=2)]) == {"s"}
     assert not await other.delete(last.head)
     await other.aclose()
+
+
+async def test_a_session_whose_rows_take_no_append_harms_no_other_in_its_commit(node, url):
+    damaged = await commit(node, creation("damaged", [row(1), row(2)], seq=1))
+    sound = await commit(node, creation("sound"))
+    assert await node.append([following(made, [row(made.head.seq + 1)]) for made in (damaged, sound)]) == {
+        "damaged"
+    }
+    assert await node.read("sound", 0, END, ALL) == stored(row(1))
+    head = await node.head("damaged")
+    assert head.summary == b"" and await node.delete(head)
 
 
 async def test_a_damaged_tail_is_named_and_can_be_deleted(node, url):

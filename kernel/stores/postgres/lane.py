@@ -2,7 +2,7 @@
 
 import contextvars
 import math
-from binascii import a2b_hex, b2a_base64
+from binascii import a2b_hex
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -145,29 +145,19 @@ class Lane:
         for request in batch:
             request.tries += 1
             groups.setdefault(request.statement, []).append(request)
-
-        def sql(quote: Callable[[bytes], bytes]) -> bytes:
-            new = [statement for statement in groups if statement.name not in self.link.prepared]
-            self.link.prepared.update(statement.name for statement in new)
-            parts = [statement.preparation for statement in new]
-            for statement, requests in groups.items():
-                arguments = b",".join([request.argument for request in requests])
-                literal = quote(arguments if statement.alone else b"[%b]" % arguments)
-                data = b2a_base64(requests[0].data, newline=False)
-                parts.append(
-                    b"EXECUTE %b(%b, decode($$%b$$, 'base64'))" % (statement.name.encode(), literal, data)
-                )
-            return b";".join(parts)
-
+        calls = []
+        for statement, requests in groups.items():
+            arguments = b",".join([request.argument for request in requests])
+            calls.append((statement, arguments if statement.alone else b"[%b]" % arguments, requests[0].data))
         try:
-            results = await self.link.query(sql, timeout + batch[0].size / SLOWEST_BYTES_PER_SECOND)
+            results = await self.link.execute(calls, timeout + batch[0].size / SLOWEST_BYTES_PER_SECOND)
         except StoreError as error:
             if len(batch) == 1:
                 return self._finish(batch, error)
             for request in batch:  # So that one bad request harms no other.
                 await self._send([request], timeout)
             return
-        for requests, result in zip(groups.values(), results[-len(groups) :], strict=True):
+        for requests, result in zip(groups.values(), results, strict=True):
             for index in range(result.ntuples):
                 number, *row = orjson.loads(result.get_value(index, 0))
                 if result.nfields > 1:

@@ -8,7 +8,8 @@ import contextlib
 import logging
 import math
 import random
-from collections.abc import Callable, Iterator
+from binascii import b2a_base64
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from psycopg.conninfo import conninfo_to_dict
 from ...core.backoff import Backoff
 from ...core.errors import InvalidInput, StoreError
 from ...core.values import Json
+from .statement import Statement
 
 log = logging.getLogger("kernel")
 
@@ -28,6 +30,8 @@ CONNECT_SECONDS = 5
 RECONNECTING = Backoff(0.03, 0.5)
 # A lost connection, a deadlock, a server on its way down, and a primary that has become a standby.
 _PASSING = ("08", "40", "57", "25006")
+# A broken constraint, and damaged data or index pages.
+_VIOLATIONS = ("23", "XX001", "XX002")
 
 # Every statement is a lookup by index, whatever the statistics said when it was prepared.
 _SETTINGS = """
@@ -55,6 +59,10 @@ DELETE FROM leases WHERE id = -pg_backend_pid()
 
 class Unreachable(Exception):
     """Worth another try. What was sent may or may not have been committed."""
+
+
+class Violation(StoreError):
+    """The rows that a statement touched would not take it, though others may. The text is the server's."""
 
 
 class Database:
@@ -96,7 +104,7 @@ class Link:
     def __init__(self, database: Database, *, barrier: bool = False) -> None:
         self.database = database
         self.failures = 0
-        self.prepared: set[str] = set()
+        self._prepared: set[str] = set()
         self.pooled = False
         self.was_open = False  # Whether the last query got as far as a connection.
         self._barrier = barrier
@@ -106,7 +114,7 @@ class Link:
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-        self._connection, self.prepared, self._doubt = None, set(), None
+        self._connection, self._prepared, self._doubt = None, set(), None
 
     async def query(self, sql: Callable[[Callable[[bytes], bytes]], bytes], timeout: float) -> list[Any]:
         """Run `sql(quote)`. The last results are its statements'. `timeout` bounds each silence."""
@@ -118,6 +126,21 @@ class Link:
         self.database.answered_at = trio.current_time()
         self.forget_failures()
         return results
+
+    async def execute(self, calls: Sequence[tuple[Statement, bytes, bytes]], timeout: float) -> list[Any]:
+        """Run each statement with its JSON and its bytes, in one transaction. Returns a result for each."""
+
+        def sql(quote: Callable[[bytes], bytes]) -> bytes:
+            parts = [
+                statement.preparation for statement, _, _ in calls if statement.name not in self._prepared
+            ]
+            for statement, argument, data in calls:
+                self._prepared.add(statement.name)
+                literals = statement.name.encode(), quote(argument), b2a_base64(data, newline=False)
+                parts.append(b"EXECUTE %b(%b, decode($$%b$$, 'base64'))" % literals)
+            return b";".join(parts)
+
+        return (await self.query(sql, timeout))[-len(calls) :]
 
     async def value(self, sql: bytes, timeout: float) -> Json:
         """The JSON that the last statement selects."""
@@ -205,6 +228,6 @@ async def _exchange(wire: pq.abc.PGconn, sql: bytes, timeout: float) -> list[pq.
         if result.status == pq.ExecStatus.FATAL_ERROR:
             state = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"08").decode()
             message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-            kind = Unreachable if state.startswith(_PASSING) else psycopg.DatabaseError
-            raise kind(message.decode(errors="replace"))
+            kind = Violation if state.startswith(_VIOLATIONS) else psycopg.DatabaseError
+            raise (Unreachable if state.startswith(_PASSING) else kind)(message.decode(errors="replace"))
         results.append(result)

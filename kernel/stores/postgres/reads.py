@@ -1,13 +1,15 @@
 """The statements that read sessions. Expressions such as `session + 0` choose an index of `schema`."""
 
 from .statement import Statement, batched
+from .tails import ROW_BYTES, TAIL_BYTES
 
 _ID = "(SELECT id FROM sessions WHERE name = a.name)"
 _ROW = "r.seq, r.turn, r.bundled"
 _LOG = "seq, turn, bundled, data"
 _TAIL = "SELECT s.logged + 1, s.tail_turn, true, s.tail WHERE s.tail_events > 0 AND s.logged < a.until"
 _HEAD = """r.name, r.uid, r.owner, r.created_at, encode(r.metadata, 'base64'), r.epoch,
-    r.logged + r.tail_events, r.open_from, r.active_at, encode(r.summary, 'base64'), r.agent, r.status, r.wake_at"""
+    r.logged + r.tail_events, r.open_from, r.active_at, encode(r.summary, 'base64'), r.agent, r.status,
+    r.wake_at"""
 
 HEAD = batched(
     "head",
@@ -66,19 +68,35 @@ READ_TURN = _walk(
     ) straddling WHERE bundled""",
 )
 
-READ_TURNS = batched(
-    "read_turns",
-    "name text, before bigint, until bigint, count bigint",
+# Like a walk, it counts too little. It also allows for one bundle that holds rows past `until`.
+READ_EACH = batched(
+    "read_each",
+    "name text, turns json, until bigint, budget bigint",
     _ROW,
-    f"""SELECT l.* FROM sessions s, LATERAL (
-        SELECT turn FROM log WHERE session + 1 = s.id + 1 AND opens AND seq < a.before
-        ORDER BY seq DESC LIMIT a.count
-    ) t, LATERAL (
-        SELECT {_LOG} FROM log WHERE session + 0 = s.id AND turn = t.turn AND seq <= a.until
-        UNION ALL {_TAIL} AND s.tail_turn = t.turn OFFSET 0
-    ) l WHERE s.name = a.name""",
+    f"""SELECT * FROM (
+        SELECT l.*, sum(size) OVER (ORDER BY t.ordinality, l.seq) - size AS spent
+        FROM sessions s, json_array_elements_text(a.turns) WITH ORDINALITY t, LATERAL (
+            SELECT {_LOG} FROM log WHERE session + 0 = s.id AND turn = t.value AND seq <= a.until
+            UNION ALL {_TAIL} AND s.tail_turn = t.value OFFSET 0
+        ) l, LATERAL (SELECT length(l.data) / CASE WHEN l.bundled THEN 2 ELSE 1 END AS size) sized
+        WHERE s.name = a.name
+    ) found WHERE spent - {TAIL_BYTES + ROW_BYTES} < a.budget""",
     data=True,
 )
+
+
+def _outline(name: str, condition: str) -> Statement:
+    """It passes over the later rows of a bundle and those of the tail, which continue the same turn."""
+    return batched(
+        name,
+        "name text, before bigint, count bigint",
+        "r.seq, r.turn",
+        f"SELECT seq, turn FROM log WHERE {condition} AND seq < a.before ORDER BY seq DESC LIMIT a.count",
+    )
+
+
+OUTLINE = _outline("outline", f"session = {_ID} AND turn IS NOT NULL")
+OPENINGS = _outline("openings", f"session + 1 = {_ID} + 1 AND opens")
 
 FIND = batched(
     "find",

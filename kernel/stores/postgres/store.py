@@ -7,8 +7,8 @@ import secrets
 import sys
 from binascii import a2b_base64
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from contextlib import aclosing, suppress
 from operator import itemgetter
 from typing import Any, Self
 
@@ -16,11 +16,12 @@ import trio
 
 from ...core.errors import StoreError
 from ...core.values import Json
-from ..base import AWAKE, Append, Head, OpenAsk, Stored
+from ..base import AWAKE, Append, Head, OpenAsk, Stored, within
 from ..shared import LEASE_SECONDS, News, Position, SharedStore
 from . import nodes, reads, schema, writes
+from .inserting import Insertion
 from .lane import BATCH_BYTES, Lane, TurnedAway
-from .link import Database
+from .link import Database, Link, Unreachable, Violation
 from .notifier import Notifier
 from .statement import Statement
 from .tails import Tail, unbundle
@@ -49,6 +50,8 @@ class PostgresStore(SharedStore):
         self._detour_ends = -math.inf
         self._notifier = Notifier(self.node, self._quick, SILENCE_SECONDS)
         self._tails: dict[str, Tail] = {}
+        self._damaged: set[str] = set()  # The uids of sessions whose rows would not take an append.
+        self._inserting = trio.Lock()
 
     @classmethod
     async def open(
@@ -78,23 +81,65 @@ class PostgresStore(SharedStore):
 
     async def _append(self, appends: Sequence[Append]) -> tuple[set[str], bool]:
         self._check_writable()
+        by_name = {append.head.name: append for append in appends}
+        copying = all(append.epoch == 0 and append.rows for append in appends)
+        lane, writer = (self._copies, writes.NOBODY) if copying else (self._commits, self.node)
         commits: list[writes.Commit] = []
         # In order of name, so that two nodes take their locks in the same order.
-        for append in sorted(appends, key=lambda append: append.head.name):
+        for name in sorted(by_name):
             if not commits or len(commits[-1].data) > BATCH_BYTES:
-                commits.append(writes.Commit(self.node))
-            commits[-1].add(append, self._tails.pop(append.head.name, None))
-        lane = self._copies if all(append.epoch == 0 and append.rows for append in appends) else self._commits
+                commits.append(writes.Commit(writer))
+            commits[-1].add(by_name[name], self._tails.pop(name, None))
         refused: set[str] = set()
         repeated = False
         for commit in commits:
-            answer = await lane.ask(commit.statement, commit.request, bytes(commit.data))
+            try:
+                answer = await lane.ask(commit.statement, commit.request, bytes(commit.data))
+            except Violation as error:
+                refused |= await self._isolate_damage([by_name[name] for name in commit.names], error)
+                repeated = True
+                continue
             refused |= set(commit.names).difference(answer.rows[0][0])
             repeated |= answer.repeated
-            if self.joined:
+            if self.joined and not copying:
                 self._tails.update((name, tail) for name, tail in commit.tails.items() if name not in refused)
             self._notifier.announce(commit.names, commit.grown)
         return refused, repeated
+
+    async def _isolate_damage(self, appends: list[Append], error: Violation) -> set[str]:
+        if len(appends) > 1:
+            return {name for append in appends for name in (await self._append([append]))[0]}
+        head = appends[0].head
+        if appends[0].epoch == 0:  # It has no rows yet, so the fault is the whole store's.
+            raise StoreError(f"cannot use the store {self._database.name}: {error}")
+        log.error("session %r is damaged, and can only be deleted: %s", head.name, error)
+        self._damaged.add(head.uid)
+        return {head.name}
+
+    async def insert(self, parts: AsyncIterator[Append]) -> str | None:
+        self._check_writable()
+        first = [part for _ in range(2) if (part := await anext(parts, None))]
+        if len(first) < 2:  # Unlike a transaction, one append can be repeated if its link breaks.
+            return next(iter(await self.append([part._replace(epoch=0, seq=0) for part in first])), None)
+
+        async def all_parts() -> AsyncGenerator[Append]:
+            while first:
+                yield first.pop(0)
+            async for part in parts:
+                yield part
+
+        async with self._inserting, aclosing(all_parts()) as each:
+            insertion = Insertion(link := Link(self._database, barrier=True))
+            try:
+                return await insertion.run(each)
+            except Unreachable as error:
+                if (last := insertion.last) and (head := await self.head(last.name)) and head.uid == last.uid:
+                    with suppress(Unreachable):
+                        await link.query(lambda _: b"SELECT", SILENCE_SECONDS)  # Its barrier confirms it.
+                        return None
+                raise StoreError(f"cannot reach the store {self._database.name}: {error}") from None
+            finally:
+                link.close()
 
     async def delete(self, head: Head) -> bool:
         self._check_writable()
@@ -131,7 +176,8 @@ class PostgresStore(SharedStore):
         head = _head(*rows[0])
         if head.holder is not None and self.joined:
             self._notifier.follow(head.holder, name)
-        return head
+        # With no summary it cannot be loaded, but it can be listed and deleted.
+        return head._replace(summary=b"") if head.uid in self._damaged else head
 
     async def positions(self, names: Sequence[str]) -> dict[str, Position]:
         return {name: Position(*rest) for name, *rest in await self._read(reads.POSITIONS, names=names)}
@@ -146,12 +192,22 @@ class PostgresStore(SharedStore):
             rows = rows[max(0, bisect_right(rows, after + 1, key=itemgetter(0)) - 1) :]
         else:
             rows = rows[bisect_right(rows, after, key=itemgetter(0)) :]
-        spent = takewhile(lambda size: size < budget, accumulate((len(row[2]) for row in rows), initial=0))
-        return [row for row, _ in zip(rows, spent, strict=False) if row[0] <= until]
+        return within(budget, (row for row in rows if row[0] <= until))
+
+    async def outline(self, name: str, before: int, limit: int, *, openings: bool) -> list[tuple[int, str]]:
+        statement = reads.OPENINGS if openings else reads.OUTLINE
+        return [
+            (seq, turn) for seq, turn in await self._read(statement, name=name, before=before, count=limit)
+        ]
+
+    async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
+        found = await self._read_much(reads.READ_EACH, name=name, turns=turns, until=until, budget=budget)
+        places: dict[str | None, int] = {turn: place for place, turn in enumerate(turns)}
+        return within(budget, sorted(unbundle(found, until), key=lambda row: places[row[1]]))
 
     async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        found = await self._read_much(reads.READ_TURNS, name=name, before=before, until=until, count=limit)
-        return unbundle(found, until)
+        turns = [turn for _, turn in await self.outline(name, before, limit, openings=True)]
+        return sorted(await self.read_each(name, turns, until, 2**62))
 
     async def find(self, name: str, message_id: str) -> Stored | None:
         return next(iter(unbundle(await self._read(reads.FIND, name=name, id=message_id), math.inf)), None)
@@ -241,4 +297,4 @@ def _head(*row: Any) -> Head:
     agent, status, wake_at, alive_at, holder = rest
     fixed = name, uid, owner, float(created_at), a2b_base64(metadata)
     stands = epoch, seq, open_from, float(active_at), a2b_base64(summary), float(alive_at)
-    return Head(*fixed, *stands, agent, status, _time(wake_at), holder)
+    return Head._make((*fixed, *stands, agent, status, _time(wake_at), holder))

@@ -8,6 +8,8 @@ from ..base import AWAKE, Append
 from .statement import Statement, alone
 from .tails import Tail
 
+NOBODY = 0  # The writer of a copy. No node has this number.
+
 _FIELDS = """was_epoch bigint, was_seq bigint, name text, uid text, owner text, created_at float8,
     metadata text, epoch bigint, seq bigint, open_from bigint, active_at float8, summary text,
     alive_at float8, agent text, status text, wake_at float8, at int, size int, rows json, long_values json,
@@ -147,7 +149,7 @@ class Commit:
     def _whole(self, append: Append, piece: bytes) -> dict[str, Any]:
         """With a `piece`, the append's row leaves for the log in the tail's bundle."""
         head = append.head
-        entry = {
+        entry: dict[str, Any] = {
             "epoch": head.epoch,
             "metadata": _text(head.metadata),
             "open_from": head.open_from,
