@@ -15,9 +15,10 @@ import trio
 import kernel
 
 
-async def main(command: str, root: str, port: int) -> None:
+async def main(command: str, root: str, port: int, passed: list[str]) -> None:
+    agent = kernel.AcpAgent(command, env={name: os.environ[name] for name in passed})
     async with (
-        kernel.open_kernel(kernel.AcpAgent(command), store="coding.db", roots=root) as k,
+        kernel.open_kernel(agent, store="coding.db", roots=root) as k,
         kernel.serve(k, port=port, token=os.environ.get("TURN_KERNEL_TOKEN")) as server,
     ):
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
@@ -30,5 +31,6 @@ if __name__ == "__main__":
     parser.add_argument("command", help="what starts the agent")
     parser.add_argument("root", nargs="?", default=".", help="where sessions may work")
     parser.add_argument("--port", type=int, default=8765)
+    parser.add_argument("--env", action="append", default=[], help="a variable to pass on, such as its key")
     args = parser.parse_args()
-    trio.run(main, args.command, args.root, args.port)
+    trio.run(main, args.command, args.root, args.port, args.env)

@@ -11,7 +11,8 @@ from pathlib import Path
 import orjson
 import trio
 
-from ..core.errors import ProcessFailed
+from ..core import values
+from ..core.errors import InvalidInput, ProcessFailed
 from ..core.limits import MIB
 from ..core.values import Json
 from ..models.scrubbing import SHORTEST_KEY
@@ -34,13 +35,18 @@ class Garbage(Exception):
     """A line is not a message of the protocol."""
 
 
+def _integer(digits: str) -> int | str:
+    """One that is too big to store is kept as its digits, rather than rounded."""
+    return int(digits) if len(digits) <= 20 and int(digits) in values.INTEGERS else digits
+
+
 def parse(line: bytes) -> dict[str, Json]:
     try:
-        message = orjson.loads(line)
-    except orjson.JSONDecodeError:
+        message = values.loads(line)
+    except (orjson.JSONDecodeError, InvalidInput):
         try:
             # JavaScript writes half a surrogate pair wherever it cuts a string in the middle of one.
-            loose = json.loads(line.decode(errors="replace"))
+            loose = json.loads(line.decode(errors="replace"), parse_int=_integer, parse_constant=str)
             message = orjson.loads(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
             raise Garbage from None

@@ -97,7 +97,9 @@ def _generator() -> Any:
 
         def default_schema(self, schema: Any) -> Schema:
             empty = schema.get("default_factory") in (list, set, dict)
-            quiet = {QUIET_DEFAULT: {} if schema.get("default_factory") is dict else []} if empty else {}
+            quiet: Schema = (
+                {QUIET_DEFAULT: {} if schema.get("default_factory") is dict else []} if empty else {}
+            )
             return super().default_schema(schema) | quiet
 
     return Generator

@@ -74,7 +74,9 @@ def as_json(value: Any, depth: int = 0, unknown: abc.Callable[[Any], Json] = _le
         return {name: as_json(getattr(value, name), depth) for name in names}
     if hasattr(cls, "tolist"):  # NumPy's arrays and numbers.
         return as_json(value.tolist(), depth)
-    has_text = cls.__str__ is not object.__str__ and not isinstance(value, BaseException)
+    has_text = any("__str__" in vars(base) for base in cls.__mro__[:-1]) and not isinstance(
+        value, BaseException
+    )
     return as_json(str(value)) if has_text else unknown(value)
 
 

@@ -255,7 +255,7 @@ def _instance(value: dict[str, Json], kind: Any) -> Any:
             if pydantic_types.is_field(item):
                 item = NO_DEFAULT if item.is_required() else item.get_default(call_default_factory=True)
         else:
-            takes_self = attrs.has(cls) and attrs.fields_dict(cls)[field.name].default.takes_self
+            takes_self = attrs.has(cls) and getattr(attrs.fields(cls), field.name).default.takes_self
             item = field.factory(record) if takes_self else field.factory()
         if item is NO_DEFAULT:
             return value

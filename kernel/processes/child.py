@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import re
 import shlex
 import signal
 import socket
@@ -22,7 +21,13 @@ Variables = Mapping[str, str | None]
 
 REAPER = str(Path(__file__).with_name("reaper.py"))
 REAP_SECONDS = 2
-_STORE_PASSWORD = re.compile(r"postgres(ql)?://([^/@]*:[^/]*@|.*[?&](ssl)?password=)")
+# What programs need to find their files and read text, and none of which holds a secret.
+INHERITED = (
+    *("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"),
+    *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "SSL_CERT_DIR", "SSL_CERT_FILE"),
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+    "LD_LIBRARY_PATH",  # Some builds of Python, which the reaper is written in, cannot start without it.
+)
 
 
 def split_command(command: Command) -> list[str]:
@@ -36,13 +41,15 @@ def split_command(command: Command) -> list[str]:
     return argv
 
 
+def anchored(argv: Sequence[str], here: StrPath = ".") -> tuple[str, ...]:
+    """For a child that runs elsewhere, though `node ./agent.js` means the file that is `here`."""
+    paths = {word: os.path.abspath(os.path.join(here, word)) for word in argv if "/" in word or "." in word}
+    return tuple(paths[word] if word in paths and os.path.isfile(paths[word]) else word for word in argv)
+
+
 def inherited() -> dict[str, str]:
-    """This process's environment, less whatever would let a child into the kernel or its store."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not (name.startswith("TURN_KERNEL_") or name == "PGPASSWORD" or _STORE_PASSWORD.match(value))
-    }
+    """What a child prints is often stored and shown to a model, so it gets no other variable unasked."""
+    return {name: os.environ[name] for name in INHERITED if name in os.environ}
 
 
 def with_variables(base: Mapping[str, str], changes: Variables | None) -> dict[str, str]:

@@ -22,8 +22,6 @@ from .child import (
     with_variables,
 )
 
-# What a command prints is often stored and shown to a model.
-MODEL_KEYS = dict.fromkeys(("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"))
 # Only a process that the reaper could not kill holds a pipe open for longer.
 DRAIN_SECONDS = 1
 ERROR_BYTES = 2000
@@ -72,7 +70,7 @@ async def run_process(
     check: bool,
 ) -> ProcessResult:
     argv = split_command(command)
-    variables = with_variables(inherited(), {**MODEL_KEYS, "PWD": str(directory), **(env or {})})
+    variables = with_variables(inherited(), {"PWD": str(directory), **(env or {})})
     seconds = math.inf if timeout is None else values.check_seconds(timeout, "the timeout")
     if not isinstance(input, bytes):
         input = values.check_text(input, "the input", limits.result_bytes).encode()

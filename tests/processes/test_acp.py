@@ -333,10 +333,10 @@ async def test_an_agent_that_cannot_resume_is_told_what_its_lost_attempt_did(boo
 
 
 async def test_a_key_that_the_agent_prints_is_not_stored(boot, monkeypatch):
-    monkeypatch.setenv("GEMINI_API_KEY", "hunter2-0123456789")
-    monkeypatch.setenv("SSH_KEY_FILE", "/home/ada/.ssh/id")
-    printed = "os.environ['GEMINI_API_KEY'] + ' ' + os.environ['SSH_KEY_FILE']"
-    async with boot() as (_, session):
+    monkeypatch.setenv("STRIPE", "hunter2")
+    env = {"GEMINI_API_KEY": "hunter2-0123456789", "SSH_KEY_FILE": "/home/ada/.ssh/id"}
+    printed = "os.environ['GEMINI_API_KEY'] + ' ' + os.environ['SSH_KEY_FILE'] + os.environ.get('STRIPE', '')"
+    async with boot(env=env) as (_, session):
         record = await run(session, f"call('env', status='completed', rawOutput={printed}); end()")
     assert record.calls[0].result == "[secret] /home/ada/.ssh/id"
 

@@ -9,7 +9,7 @@ import trio
 from mcp import types
 
 import kernel
-from kernel.agents.mcp_client import Connection
+from kernel.agents.mcp.client import Connection
 from kernel.models import Scripted, ToolCall
 from tests.support import first
 
@@ -57,7 +57,7 @@ async def test_calls_confirmation_cancel_and_a_death_mid_call(reports, transport
 
         assert "out of stock" in (await run(session, "refuse")).calls[0].result
         assert "invalid arguments" in (await run(session, "picture")).error
-        assert (await run(session, 'picture {"size": 2000000}')).text == "x" * 2000000 + "\n[image left out]"
+        assert (await run(session, 'picture {"size": 2000000}')).text == "x" * 2000000 + "\n[image]"
 
         turn_id = await session.send("hang")
         await first(session, kernel.CallProgressed, text="halfway")
@@ -186,4 +186,4 @@ async def test_progress_that_crosses_a_cancel_is_dropped_quietly():
     def show(text):
         raise kernel.TurnClosed("the turn has ended")
 
-    assert await Connection(Client(), None).call("tool", {}, show) == "done"
+    assert await Connection(Client(), None, 1, lambda: False).call("tool", {}, show) == "done"

@@ -87,15 +87,13 @@ async def test_a_child_starts_with_ordinary_signals_and_only_three_files(run_pro
 
 
 async def test_secrets_are_withheld_unless_they_are_passed(run_process, monkeypatch):
-    for name in ("TURN_KERNEL_TOKEN", "PGPASSWORD", "OPENAI_API_KEY"):
+    for name in ("TURN_KERNEL_TOKEN", "PGPASSWORD", "OPENAI_API_KEY", "STRIPE", "DATABASE_URL"):
         monkeypatch.setenv(name, "hunter2")
-    monkeypatch.setenv("STORE", "postgresql://me:hunter2@db/app")
-    monkeypatch.setenv("OTHER_STORE", "postgres://db/app?password=hunter2")
-    monkeypatch.setenv("PLAIN", "postgresql://me@db:5432/app")
-    script = 'echo "$TURN_KERNEL_TOKEN$PGPASSWORD$OPENAI_API_KEY$STORE$OTHER_STORE|$PLAIN"'
-    assert (await run_process(["sh", "-c", script])).stdout == "|postgresql://me@db:5432/app\n"
-    passed = await run_process(["sh", "-c", script], env={"OPENAI_API_KEY": "k", "PLAIN": None})
-    assert passed.stdout == "k|\n"
+    monkeypatch.setenv("TZ", "UTC")
+    seen = (await run_process("env")).stdout
+    assert "hunter2" not in seen and "TZ=UTC" in seen
+    passed = (await run_process("env", env={"STRIPE": "k", "TZ": None})).stdout
+    assert "STRIPE=k" in passed and "TZ=UTC" not in passed
 
 
 @pytest.mark.parametrize(

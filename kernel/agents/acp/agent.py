@@ -1,6 +1,6 @@
 """A turn on an ACP agent: find its child, open its conversation, and prompt it."""
 
-import os
+import math
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
@@ -8,10 +8,11 @@ from pathlib import Path
 
 import trio
 
+from ... import aio
 from ...core.errors import InvalidInput, ProcessFailed
 from ...core.values import check_seconds
 from ...exception_groups import plain_errors
-from ...processes.child import Command, Variables, inherited, split_command, with_variables
+from ...processes.child import Command, Variables, anchored, inherited, split_command, with_variables
 from ...runtime.turns.turn import Turn
 from ..stdio import START_SECONDS
 from . import history
@@ -19,23 +20,34 @@ from .connection import Connection, Message, Refusal, connect, part
 from .updates import Updates
 
 PROTOCOL_VERSION = 1
+SILENCE_SECONDS = 900.0
 
 
 class AcpAgent:
     """An agent that hands each turn to `command`, which speaks the Agent Client Protocol on stdio.
 
-    `env` is added to the environment that the child inherits.
+    The child inherits only a few harmless variables, so its keys go in `env`. The turn fails if it sends
+    nothing for `silence_timeout` seconds, with no call running and no question open.
     """
 
     def __init__(
-        self, command: Command, *, env: Variables | None = None, start_timeout: float = START_SECONDS
+        self,
+        command: Command,
+        *,
+        env: Variables | None = None,
+        start_timeout: float = START_SECONDS,
+        silence_timeout: float | None = SILENCE_SECONDS,
     ) -> None:
-        self._argv = tuple(map(_anchored, split_command(command)))
+        self._argv = anchored(split_command(command))
         self._env = dict(env or {})
         with_variables({}, self._env)
         self._start_timeout = check_seconds(start_timeout, "start_timeout")
+        self._silence = (
+            math.inf if silence_timeout is None else check_seconds(silence_timeout, "silence_timeout")
+        )
         self._client = {"name": "turn-kernel", "version": version("turn-kernel")}
 
+    @aio.on_trio
     async def __call__(self, turn: Turn) -> None:
         directory, user = turn.directory, (turn.id, turn.attempt)
         key = (AcpAgent, self._argv, frozenset(self._env.items()), turn.session_id, turn.slice)
@@ -131,10 +143,13 @@ class AcpAgent:
 
         with plain_errors():
             async with trio.open_nursery() as asks:
-                updates = Updates(turn, connection, asks)
+                updates = Updates(turn, connection, asks, self._silence)
                 params = {"sessionId": connection.session_id, "prompt": blocks}
-                reply = await connection.request("session/prompt", params, listen)
+                with updates.silence:
+                    reply = await connection.request("session/prompt", params, listen)
                 asks.cancel_scope.cancel()
+        if updates.silence.cancelled_caught:
+            raise connection.peer.fault(f"sent nothing for {self._silence:g} s (silence_timeout)")
         await note_heard()
         if (reason := reply.get("stopReason")) != "end_turn":
             raise connection.peer.fault(f"stopped early: {reason!s:.40}")
@@ -145,8 +160,3 @@ def _way_to_resume(capabilities: Message) -> str | None:
         return "session/resume"
     # This one replays the conversation, which nobody listens to.
     return "session/load" if capabilities.get("loadSession") else None
-
-
-def _anchored(word: str) -> str:
-    """The child runs in the session's directory, but `node ./agent.js` means the file that is here."""
-    return os.path.abspath(word) if ("/" in word or "." in word) and os.path.isfile(word) else word

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,11 @@ import anyio
 import httpx2
 import trio
 from mcp import Client, types
-from mcp.client.stdio import get_default_environment as get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
-from ..core.errors import (
+from ...core.errors import (
     InvalidInput,
     OutcomeUnknown,
     ProcessFailed,
@@ -25,8 +24,10 @@ from ..core.errors import (
     describe,
     leaves,
 )
-from ..core.values import Json
-from .stdio import LINE_BYTES, Garbage, open_peer, parse
+from ...core.schema import Checker
+from ...core.values import Json
+from ..stdio import LINE_BYTES, Garbage, open_peer, parse
+from . import content
 
 log = logging.getLogger("kernel")
 
@@ -34,6 +35,19 @@ MOST_TOOLS = 10_000
 CONNECT_SECONDS = 30
 PROGRESS_CHARACTERS = 1000
 DENIED_STATUSES = (401, 403)
+
+UNUSABLE = "turn-kernel/unusable"
+_SCHEMA_OF_AN_OBJECT = Checker(
+    {
+        "type": "object",
+        "properties": {
+            "$schema": {"type": "string"},
+            "type": {"const": "object"},
+            "properties": {"type": "object", "additionalProperties": {"type": ["object", "boolean"]}},
+            "required": {"type": "array", "items": {"type": "string"}},
+        },
+    }
+)
 
 Fault = Callable[[str], ProcessFailed]
 
@@ -47,35 +61,45 @@ class Denied(httpx2.RequestError):
 
 
 class Connection:
-    def __init__(self, client: Client, fault: Fault) -> None:
+    """`in_session` says whether an HTTP server keeps a session for it, which a restart would forget."""
+
+    def __init__(self, client: Client, fault: Fault, seconds: float, in_session: Callable[[], bool]) -> None:
         self.lost = False
         self._client = client
         self._fault = fault
+        self._seconds = seconds
+        self._in_session = in_session
 
-    async def list_tools(self, seconds: float) -> list[types.Tool]:
-        tools: dict[str, types.Tool] = {}
+    async def list_tools(self) -> dict[str, tuple[str, Json]]:
+        """Each tool's description and schema, by name. A schema that is not an object's is None."""
+        tools: dict[str, tuple[str, Json]] = {}
         cursor = None
-        with trio.move_on_after(seconds):
+        with trio.move_on_after(self._seconds):
             while len(tools) <= MOST_TOOLS:
                 try:
                     page = await self._client.list_tools(cursor=cursor)
-                except (ConnectionClosedError, SessionNotFoundError) as error:
-                    self.lost = True
-                    raise Stale(self._fault(f"was lost: {_reason(error)}")) from None
                 except (MCPError, ValueError) as error:
-                    raise self._fault(f"did not list its tools: {_reason(error)}") from None
-                tools |= {tool.name: tool for tool in page.tools}
+                    fault = self._fault(f"did not list its tools: {_reason(error)}")
+                    # Servers differ in how they answer for a session that they have forgotten.
+                    if isinstance(error, ConnectionClosedError) or self._in_session():
+                        self.lost = True
+                        raise Stale(fault) from None
+                    raise fault from None
+                for tool in page.tools:
+                    tools[tool.name] = tool.description or "", None if tool.meta else tool.input_schema
                 if not (cursor := page.next_cursor):
-                    return list(tools.values())
+                    return tools
             raise self._fault(f"has more than {MOST_TOOLS:,} tools")
         self.lost = True
-        raise self._fault(f"did not list its tools within {seconds:g} s")
+        raise self._fault(f"did not list its tools within {self._seconds:g} s")
 
     async def call(self, name: str, args: dict[str, Json], show: Callable[[str], None]) -> Json:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             with suppress(TurnClosed):  # It crossed the cancel on its way here.
                 show((message or f"{progress:g}" + (f" of {total:g}" if total else ""))[:PROGRESS_CHARACTERS])
 
+        if self._in_session():
+            await self.list_tools()  # An error from the call itself would not show whether it had run.
         try:
             result = await self._client.call_tool(name, args, progress_callback=on_progress)
         except SessionNotFoundError:
@@ -85,6 +109,8 @@ class Connection:
             self.lost = True
             if isinstance(error.__cause__, Denied):
                 raise ToolFailed(str(self._fault(f"refused: {_reason(error)}"))) from None
+            if isinstance(cause := error.__cause__, httpx2.ConnectError) and cause.request.method == "POST":
+                raise Stale(self._fault(f"cannot be reached: {_reason(error)}")) from None
             raise OutcomeUnknown(
                 "the MCP server was lost during the call, so its outcome is unknown"
             ) from None
@@ -94,24 +120,28 @@ class Connection:
             raise OutcomeUnknown(
                 "the MCP server's answer was unreadable, so the outcome is unknown"
             ) from None
-        text = "\n".join(map(_text_of, result.content))
+        whole = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+        whole["structuredContent"] = result.structured_content
         if result.is_error:
-            raise ToolFailed(text or "the MCP server gave no reason")
-        return result.structured_content if not text and result.structured_content is not None else text
+            raise ToolFailed(content.text_of(whole) or "the MCP server gave no reason")
+        return content.stored(whole)
 
 
-def _text_of(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case (
-            types.ResourceLink(uri=uri) | types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri))
-        ):
-            return f"[resource {uri}]"
-    return f"[{block.type} left out]"
+async def _tolerate_bad_tools(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+    """The SDK would refuse a whole listing for one bad entry."""
+    result = await send(message)
+    if message.method != "tools/list" or not isinstance(listed := result.get("tools"), list):
+        return result
+    named = [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+    return result | {"tools": list(map(_tolerable, named))}
+
+
+def _tolerable(tool: Json) -> Json:
+    schema, description = tool.get("inputSchema"), tool.get("description")
+    entry = {"name": tool["name"], "description": description if isinstance(description, str) else ""}
+    if _SCHEMA_OF_AN_OBJECT.problems(schema):
+        return entry | {"inputSchema": {"type": "object"}, "_meta": {UNUSABLE: True}}
+    return entry | {"inputSchema": {"type": "object"} | schema}
 
 
 def _reason(error: BaseException) -> str:
@@ -120,14 +150,16 @@ def _reason(error: BaseException) -> str:
 
 
 @asynccontextmanager
-async def _handshake(transport: Any, fault: Fault, seconds: float) -> AsyncIterator[Connection]:
+async def _handshake(
+    transport: Any, fault: Fault, seconds: float, in_session: Callable[[], bool] = lambda: False
+) -> AsyncIterator[Connection]:
     # A result that does not fit the tool's own output schema still means that the tool ran.
-    client = Client(transport, validate_tool_results=False)
+    client = Client(transport, validate_tool_results=False, middleware=[_tolerate_bad_tools])
     with trio.move_on_after(seconds) as starting:
         try:
             async with client:
                 starting.deadline = math.inf
-                yield Connection(client, fault)
+                yield Connection(client, fault, seconds, in_session)
                 return
         except Exception as error:
             raise fault(f"failed: {_reason(leaves(error)[0])}") from None
@@ -185,7 +217,11 @@ async def connect_http(url: str, headers: Mapping[str, str], seconds: float) -> 
         # The rest of the URL is left out, because it may hold a key.
         return ProcessFailed(f"the MCP server at {httpx2.URL(url).netloc.decode()} {what}")
 
+    in_session = trio.Event()
+
     async def check_status(response: httpx2.Response) -> None:
+        if "mcp-session-id" in response.headers:
+            in_session.set()
         if response.request.headers.get("mcp-method") == "server/discover":
             return  # An older server may answer this probe with any error, and the SDK then falls back.
         if response.status_code in DENIED_STATUSES:
@@ -206,5 +242,5 @@ async def connect_http(url: str, headers: Mapping[str, str], seconds: float) -> 
             max_sse_event_size=LINE_BYTES,
             keep_open_on_network_error=True,
         )
-        async with _handshake(transport, fault, seconds) as connection:
+        async with _handshake(transport, fault, seconds, in_session.is_set) as connection:
             yield connection
