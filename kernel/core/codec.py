@@ -1,7 +1,7 @@
 """Events and records as named JSON, for the wire and for exports. Fields at their default are left out."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import cattrs
@@ -59,7 +59,15 @@ def event_to_json(event: Event) -> dict[str, Any]:
 
 
 def event_from_json(data: Json) -> Event:
+    """Fields that it does not know are passed over."""
     name = data.get("type") if isinstance(data, Mapping) else None
-    if not isinstance(name, str) or name not in _CLASSES:
-        raise InvalidInput(f"not a known type of event: {name!r:.80}")
+    if not isinstance(name, str):
+        raise InvalidInput("an event is an object with a type")
+    if name not in _CLASSES:
+        raise InvalidInput(f"the event type {name!r:.80} is not known here, and may be from a newer release")
     return from_json(data, _CLASSES[name])
+
+
+def known_events(items: Iterable[Json]) -> list[Event]:
+    """For a reader that only shows events, and so can pass over those of a newer release."""
+    return [event_from_json(data) for data in items if data["type"] in _CLASSES]

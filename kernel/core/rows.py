@@ -14,10 +14,10 @@ from .errors import StoreError
 ROW_BYTES = 64 * 1024
 
 _CLASSES: dict[int, Callable[..., e.Event]] = {cls.tag: cls for cls in e.EVENT_TYPES}
-_GETTERS = {
-    cls: attrgetter("tag", "tag", *(f.name for f in fields(cls) if f.name not in ("seq", "turn_id")))
-    for cls in e.EVENT_TYPES
-}
+_LAST_TAG = max(_CLASSES)
+_FIELDS = {cls: [f.name for f in fields(cls) if f.name not in ("seq", "turn_id")] for cls in e.EVENT_TYPES}
+_WIDTHS = {cls.tag: len(names) for cls, names in _FIELDS.items()}
+_GETTERS = {cls: attrgetter("tag", "tag", *names) for cls, names in _FIELDS.items()}
 
 
 class Row(NamedTuple):
@@ -57,13 +57,25 @@ def pack(events: Sequence[e.Event]) -> list[Row]:
     ]
 
 
-def unpack(rows: Iterable[tuple[int, str | None, bytes]]) -> list[e.Event]:
+def unpack(rows: Iterable[tuple[int, str | None, bytes]], *, to_show: bool = False) -> list[e.Event]:
+    """Fields that a newer release added are passed over.
+
+    Its new events can only be passed over by a reader that is `to_show` the log, and not to act on it or
+    copy it. Each then comes back as a bare `Event`, which keeps its seq.
+    """
     events: list[e.Event] = []
     for first, turn, data in rows:
         owner: tuple[Any, ...] = () if turn is None else (turn,)
         try:
             for seq, (tag, *values) in enumerate(orjson.loads(data), first):
-                events.append(_CLASSES[tag](seq, *owner, *values))
+                if tag <= _LAST_TAG:
+                    events.append(_CLASSES[tag](seq, *owner, *values[: _WIDTHS[tag]]))
+                elif to_show:
+                    events.append(e.Event(seq))
+                else:
+                    raise StoreError(
+                        f"event {seq} of this session is from a newer release; upgrade to use it"
+                    )
         except (KeyError, TypeError, ValueError):
             raise StoreError(f"the store is corrupt: event {first} of this session cannot be read") from None
     return events

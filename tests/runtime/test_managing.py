@@ -101,7 +101,7 @@ async def test_an_export_imports_whole_with_its_keys_and_open_turns(boot, tmp_pa
         (lambda lines: lines[1:], "line 1 .* header"),
         (lambda lines: lines[:2] + lines[3:], "line 3 .* expected event 2"),
         (lambda lines: [*lines[:2], "{", *lines[3:]], "line 3"),
-        (lambda lines: [json.dumps(json.loads(lines[0]) | {"format": 2}), *lines[1:]], "format version 2"),
+        (lambda lines: [json.dumps(json.loads(lines[0]) | {"format": 3}), *lines[1:]], "version 3, newer"),
         (lambda lines: [line.replace('"whole"', '"lost"') for line in lines], "whole"),
     ],
 )

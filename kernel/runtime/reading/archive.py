@@ -1,37 +1,44 @@
 """Reading sessions. Everything here comes from the store, so it is durable before anyone sees it."""
 
-import math
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing
 
+import attrs
 import orjson
 import trio
 
 from ...core import events as e
 from ...core.errors import InvalidInput, StoreError, UnknownCall, UnknownSession, UnknownTurn
-from ...core.fold import SessionState, TurnState, fold_turns
+from ...core.fold import SessionState, TurnState
 from ...core.limits import Limits
-from ...core.records import Image, SessionInfo, Snapshot, TurnRecord
+from ...core.records import Ask, File, Image, SessionInfo, Snapshot, TurnRecord
 from ...core.rows import unpack
-from ...core.values import Json, check_count, check_name, check_text
+from ...core.values import Json, check_count, check_name
 from ...stores.base import Head, Store
-from ..heads import describe_session, summary_state
+from ..heads import summary_state
+from .inbox import list_asks, list_sessions
+from .turns import END, PAGE_BYTES, TurnReader
+from .turns import folding as _folding
 
-PAGE_BYTES = 256 * 1024
-# Past any seq. Stores do arithmetic on it, so it is not infinity.
-END = 2**32 - 1
 EVERYTHING = sys.maxsize
 
 
-@contextmanager
-def _folding(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError) as error:
-        raise StoreError(
-            f"the store is corrupt: the events of session {name!r} do not fit together"
-        ) from error
+def value_batches(events: Iterable[e.Event]) -> Iterator[list[str]]:
+    """The ids of the values that these events keep apart, about a page's worth at a time."""
+    return _batches((id, getattr(event, "size", None)) for event in events if (id := e.value_apart(event)))
+
+
+def _batches(values: Iterable[tuple[str, int | None]]) -> Iterator[list[str]]:
+    batch, total = [], 0
+    for id, size in values:
+        batch.append(id)
+        total += size or PAGE_BYTES
+        if total >= PAGE_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 class Archive:
@@ -46,10 +53,17 @@ class Archive:
         return head
 
     async def page(
-        self, name: str, after: int, until: int, uid: str | None = None, size: int = PAGE_BYTES
+        self,
+        name: str,
+        after: int,
+        until: int,
+        uid: str | None = None,
+        size: int = PAGE_BYTES,
+        *,
+        to_show: bool = False,
     ) -> list[e.Event]:
         """Some of the events past `after`, which must be below `until`."""
-        events = unpack(await self.store.read(name, after, until, size))
+        events = unpack(await self.store.read(name, after, until, size), to_show=to_show)
         start = after + 1 - events[0].seq if events else -1
         if not 0 <= start < len(events) or events[-1].seq - events[0].seq != len(events) - 1:
             await self.head(name, uid)
@@ -70,58 +84,81 @@ class Archive:
         return state
 
     async def turn(self, name: str, turn_id: str) -> TurnState | None:
-        rows = await self.store.read(name, 0, END, EVERYTHING, turn_id)
-        with _folding(name):
-            return fold_turns(unpack(rows)).get(turn_id)
+        return await TurnReader(self.store, name).one(turn_id)
 
     async def snapshot(self, head: Head, before: str | None, limit: int, default_directory: str) -> Snapshot:
+        """A page holds at least one turn, and no more than `page_bytes` if it holds several."""
         check_count(limit, "the page size", self.limits.page_items)
-        turns = await self._turns(head.name, await self._position(head.name, before), head.seq, limit)
-        state = summary_state(head)
-        if before is None and turns and turns[0].accepted.seq <= (head.open_from or END):
-            state.turns = {turn.record.id: turn for turn in turns if not turn.ended}
-            state.current = next((turn for turn in state.turns.values() if turn.record.attempts), None)
-        else:
-            state = await self.state(head)
-        if before is None:
-            more = state.accepted > len(turns)
-        else:
-            first = turns[0].accepted.seq if turns else await self._position(head.name, before)
-            more = len(turns) == limit and bool(await self.store.read_turns(head.name, first, first - 1, 1))
-        asks = list(state.current.open_asks.values()) if state.current else []
-        records = [turn.record for turn in turns]
-        return Snapshot(head.seq, state.status, records, asks, state.directory or default_directory, more)
+        start = END if before is None else (await self.acceptance(head.name, before)).seq
+        state, reader = summary_state(head), TurnReader(self.store, head.name, head.seq)
+        turns: list[TurnState] = []
+        size, more = 0, False
+        async with aclosing(reader.accepted_before(state, start, limit + 1)) as found:
+            async for turn in found:
+                size += reader.sizes[turn.record.id]
+                if more := len(turns) == limit or (bool(turns) and size > self.limits.page_bytes):
+                    break
+                turns.append(turn)
+        current = next((turn for turn in turns if turn.record.attempts and not turn.ended), None)
+        if current is None and head.open_from is not None and head.status != "idle":
+            current = await reader.current(state, head.open_from)
+        await self.head(head.name, head.uid)  # Its name may since have passed to another owner's session.
+        state.current = current
+        asks = current.open_asks.values() if current else ()
+        return Snapshot(
+            head.seq,
+            state.status if current else head.status,  # type: ignore[arg-type]
+            [turn.record for turn in reversed(turns)],
+            [attrs.evolve(ask, session=head.name, owner=head.owner) for ask in asks],
+            state.directory or default_directory,
+            more,
+            list(state.allowed),
+        )
 
     async def history(
-        self, name: str, own_seq: int, newest_started: int, before: str | None, limit: int | None
+        self, name: str, state: SessionState, turn: TurnState, before: str | None, limit: int | None
     ) -> list[TurnRecord]:
-        """The turns that came before the one accepted at `own_seq`, with every value whole."""
+        """The turns that ran before `turn`, in that order, with every value whole."""
         wanted = EVERYTHING if limit is None else check_count(limit, "the limit")
-        # Starting there passes over the queue, and usually over this turn too.
-        position = min(await self._position(name, before), newest_started + (newest_started > own_seq))
-        found: list[TurnState] = []
-        size = min(wanted, 200)
-        while len(found) < wanted and (page := await self._turns(name, position, END, size)):
-            position = page[0].accepted.seq
-            # An interrupting turn is accepted later than the queue that it passes, and runs earlier.
-            found += [t for t in page[::-1] if t.ended and (t.accepted.seq < own_seq or t.record.attempts)]
-            if len(page) < size:
-                break
-            size = min(2 * size, 200)
-            await trio.lowlevel.checkpoint()
-        return await self._whole(name, found[:wanted][::-1])
+        if isinstance(state, int):  # Going, once the runtime passes its state.
+            state, position = SessionState(), END
+        else:
+            position = turn.position or END
+        reader = TurnReader(self.store, name)
+        if before is not None:
+            if (last := await reader.one(check_name(before, "the turn id"))) is None:
+                raise UnknownTurn(f"there is no turn {before!r}")
+            position = min(position, last.position or END)
+        turns: list[TurnState] = []
+        async with aclosing(reader.ran_before(state, position, wanted)) as found:
+            while len(turns) < wanted and (earlier := await anext(found, None)):
+                turns.append(earlier)
+        return await self._whole(name, turns[::-1])
+
+    async def turns_from(self, name: str, state: SessionState, position: int) -> list[TurnState]:
+        """The ended turns at or past `position` that have not been rewound, in the order of running."""
+        turns: list[TurnState] = []
+        async with aclosing(TurnReader(self.store, name).ran_before(state, END, 16)) as found:
+            while (turn := await anext(found, None)) and (turn.position or 0) >= position:
+                turns.append(turn)
+        return turns[::-1]
 
     async def _whole(self, name: str, turns: list[TurnState]) -> list[TurnRecord]:
-        ids = [call.id for turn in turns for call in turn.record.calls if call.size is not None]
-        ids += [step.step_id for turn in turns for step in turn.steps.values() if step.size is not None]
-        ids += [e.images_id(turn.record.id) for turn in turns if turn.record.image_count]
-        values = await self.values(name, ids)
+        apart = [(call.id, call.size) for turn in turns for call in turn.record.calls]
+        apart += [(step.step_id, step.size) for turn in turns for step in turn.steps.values()]
+        values: dict[str, Json] = {}
+        for ids in _batches((id, size) for id, size in apart if size is not None):
+            values |= await self.values(name, ids)
+            await trio.lowlevel.checkpoint()
         for turn in turns:
             record = turn.record
             for call in record.calls:
                 call.result, call.size = values.get(call.id, call.result), None
             record.steps = {key: values.get(step.step_id, step.value) for key, step in turn.steps.items()}
-            record.images = [Image.from_json(image) for image in values.get(e.images_id(record.id), ())]
+            record.step_texts = {key: turn.step_texts.get(key, ("", "")) for key in record.steps}
+            if record.image_count or record.file_names:
+                record.images, record.files = await self._attached(name, turn.accepted)
+                await trio.lowlevel.checkpoint()
         return [turn.record for turn in turns]
 
     async def values(self, name: str, ids: Sequence[str]) -> dict[str, Json]:
@@ -139,32 +176,31 @@ class Archive:
         return call.result if call.size is None else (await self.values(name, [call_id]))[call_id]
 
     async def images(self, name: str, turn_id: str) -> list[Image]:
-        ids = [e.images_id(turn_id)] if (await self.acceptance(name, turn_id)).images else []
-        return [Image.from_json(image) for all in (await self.values(name, ids)).values() for image in all]
+        return (await self.attachments(name, turn_id))[0]
+
+    async def attachments(self, name: str, turn_id: str) -> tuple[list[Image], list[File]]:
+        return await self._attached(name, await self.acceptance(name, turn_id))
+
+    async def _attached(self, name: str, accepted: e.TurnAccepted) -> tuple[list[Image], list[File]]:
+        if (id := e.value_apart(accepted)) is None:
+            return [], []
+        items, count = (await self.values(name, [id]))[id], accepted.images
+        try:
+            return [*map(Image.from_json, items[:count])], [*map(File.from_json, items[count:])]
+        except (InvalidInput, TypeError, KeyError):
+            raise StoreError(f"the store is corrupt: session {name!r} has a broken attachment") from None
 
     async def acceptance(self, name: str, turn_id: str) -> e.TurnAccepted:
-        for event in unpack(await self.store.read(name, 0, END, 1, check_name(turn_id, "the turn id"))):
+        rows = await self.store.read(name, 0, END, 1, check_name(turn_id, "the turn id"))
+        for event in unpack(rows, to_show=True):
             if isinstance(event, e.TurnAccepted):
                 return event
         raise UnknownTurn(f"there is no turn {turn_id!r}")
 
-    async def sessions(self, owner: str | None, after: str | None, limit: int) -> list[SessionInfo]:
-        check_count(limit, "the page size", self.limits.page_items)
-        position = None
-        if after is not None:
-            time, _, name = check_text(after, "the cursor", 1024).partition(" ")
-            try:
-                position = (float(time), check_name(name, "the cursor"))
-            except (ValueError, InvalidInput):
-                position = None
-            if position is None or not math.isfinite(position[0]):
-                raise InvalidInput(f"{after!r} is not a session's cursor")
-        return [describe_session(head) for head in await self.store.heads(owner, position, limit)]
+    async def sessions(
+        self, owner: str | None, after: str | None, limit: int, status: str | None = None
+    ) -> list[SessionInfo]:
+        return await list_sessions(self.store, self.limits, owner, after, limit, status)
 
-    async def _position(self, name: str, turn_id: str | None) -> int:
-        return END if turn_id is None else (await self.acceptance(name, turn_id)).seq
-
-    async def _turns(self, name: str, before: int, until: int, limit: int) -> list[TurnState]:
-        rows = await self.store.read_turns(name, min(before, until + 1, END), until, limit)
-        with _folding(name):
-            return list(fold_turns(unpack(rows)).values())
+    async def asks(self, owner: str | None, after: str | None, limit: int) -> list[Ask]:
+        return await list_asks(self.store, self.limits, owner, after, limit)

@@ -1,6 +1,7 @@
-"""Copying sessions: fork, export and import. A copy is written in one commit, so it is whole or absent."""
+"""Copying sessions: fork, export and import. A copy is made a part at a time, and is whole or absent."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
 
 import attrs
 import orjson
@@ -8,15 +9,29 @@ import trio
 
 from ...core import events as e
 from ...core.codec import event_from_json, event_to_json, from_json, to_json
-from ...core.errors import InvalidCursor, InvalidInput, KernelError, SessionBusy, SessionExists, describe
+from ...core.errors import (
+    CallerError,
+    InvalidCursor,
+    InvalidInput,
+    SessionBusy,
+    SessionExists,
+    StoreError,
+    UnknownTurn,
+    describe,
+)
 from ...core.fold import SessionState
 from ...core.rows import pack
 from ...core.values import Json, check_name
-from ...stores.base import Append, Head
-from ..heads import head_at, new_head
-from .archive import PAGE_BYTES, Archive
+from ...stores.base import Append, Head, Store
+from ..heads import head_at, new_head, summary_state
+from .archive import Archive, value_batches
+from .inbox import open_ask
+from .turns import PAGE_BYTES, folding
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
+PART_BYTES = 4 * PAGE_BYTES
+# What belongs to the source alone: a provider's conversation, standing approvals, and what is now left out.
+_NOT_FORKED = (e.CursorSaved, e.ToolAllowed, e.Rewound, e.SessionUpdated)
 
 
 @attrs.frozen
@@ -31,6 +46,7 @@ class _Header:
     alive_at: float
     metadata: Json
     events: int
+    agent: str | None = None
 
 
 class _Copy:
@@ -41,47 +57,122 @@ class _Copy:
         self.state = SessionState(active_at=head.created_at)
         self.events: list[e.Event] = []
         self.values: dict[str, bytes] = {}
+        self.size = 0  # Roughly, of those events and values.
 
     def add(self, event: e.Event) -> None:
         self.state.apply(event)
         self.events.append(event)
 
-    async def save(self, archive: Archive) -> Head:
+    def part(self) -> Append:
+        """All that was added since the last part."""
         # A fork is newer than its turns.
         self.state.active_at = max(self.state.active_at, self.head.created_at)
         head = head_at(self.head, self.state, 1, self.head.alive_at)
-        if await archive.store.append([Append(0, 0, head, pack(self.events), self.values)]):
-            raise SessionExists(f"there is already a session {head.name!r}")
-        return head
+        asks = self.state.current.open_asks if self.state.current else {}
+        part = Append(
+            0, 0, head, pack(self.events), self.values, {id: open_ask(head, asks[id]) for id in asks}
+        )
+        self.events, self.values, self.size = [], {}, 0
+        return part
+
+
+async def _save(store: Store, parts: AsyncGenerator[Append, None]) -> None:
+    async def every(*first: Append) -> AsyncGenerator[Append, None]:
+        for part in first:
+            yield part
+        async for part in parts:
+            yield part
+
+    async with aclosing(parts):
+        if (first := await anext(parts, None)) is None:
+            return
+        if (second := await anext(parts, None)) is None:
+            taken = next(iter(await store.append([first])), None)
+        else:
+            async with aclosing(every(first, second)) as whole:
+                taken = await store.insert(whole)
+    if taken is not None:
+        raise SessionExists(f"there is already a session {taken!r}")
+
+
+async def _pages(archive: Archive, head: Head, until: int) -> AsyncGenerator[list[e.Event], None]:
+    after = 0
+    while after < until:
+        await trio.lowlevel.checkpoint()
+        yield (events := await archive.page(head.name, after, until, head.uid))
+        after = events[-1].seq
 
 
 async def fork(archive: Archive, source: Head, turn_id: str, head: Head) -> Head:
     """Fill the new session `head` with the turns of `source` that had ended when `turn_id` did."""
     await archive.acceptance(source.name, turn_id)
-    events: list[e.Event] = []
-    ended: set[str] = set()
-    while turn_id not in ended:
-        if len(events) == source.seq:
-            raise SessionBusy(f"turn {turn_id!r} has not ended, so the session cannot be forked there")
-        await trio.lowlevel.checkpoint()
-        for event in await archive.page(source.name, len(events), source.seq):
-            events.append(event)
-            if isinstance(event, e.TurnEnded):
-                ended.add(event.turn_id)
-                if event.turn_id == turn_id:
-                    break
-    copy = _Copy(head)
-    for event in events:
-        # A provider's cursor names a conversation that the source goes on using.
-        if not isinstance(event, e.TurnEvent) or (
-            event.turn_id in ended and type(event) is not e.CursorSaved
-        ):
-            seq = copy.state.seq + 1
-            copy.add(event if event.seq == seq else attrs.evolve(event, seq=seq))
-    ids = [id for event in copy.events if (id := e.value_apart(event))]
-    copy.values = await archive.store.values(source.name, ids)
-    await archive.head(source.name, source.uid)  # Had it been deleted meanwhile, values would be missing.
-    return await copy.save(archive)
+    until, kept = await _ended_with(archive, source, turn_id)
+    copy = _Copy(head._replace(agent=source.agent))
+    await _save(archive.store, _forked(archive, source, until, kept, copy))
+    return copy.part().head
+
+
+async def _ended_with(archive: Archive, source: Head, turn_id: str) -> tuple[int, set[str]]:
+    """Where the turn ends, and the turns that have ended by then and were never rewound."""
+    rewound = summary_state(source).rewound
+    positions: dict[str, int] = {}
+    kept: set[str] = set()
+    async with aclosing(_pages(archive, source, source.seq)) as pages:
+        async for events in pages:
+            for event in events:
+                if type(event) is e.TurnStarted:
+                    positions.setdefault(event.turn_id, event.seq)
+                elif type(event) is e.TurnEnded:
+                    position = positions.pop(event.turn_id, event.seq)
+                    if not any(first <= position < end for first, end in rewound):
+                        kept.add(event.turn_id)
+                    if event.turn_id == turn_id:
+                        if turn_id not in kept:
+                            raise UnknownTurn(f"turn {turn_id!r} was rewound, so it cannot be forked")
+                        return event.seq, kept
+    raise SessionBusy(f"turn {turn_id!r} has not ended, so the session cannot be forked there")
+
+
+async def _forked(
+    archive: Archive, source: Head, until: int, kept: set[str], copy: _Copy
+) -> AsyncGenerator[Append, None]:
+    steered: dict[int | None, int] = {}  # New seqs, by old.
+    async with aclosing(_pages(archive, source, until)) as pages:
+        async for page in pages:
+            events = [
+                event
+                for event in page
+                if type(event) not in _NOT_FORKED
+                and (not isinstance(event, e.TurnEvent) or event.turn_id in kept)
+            ]
+            with folding(source.name):
+                for event in events:
+                    seq = copy.state.seq + 1
+                    if type(event) is e.Steered:
+                        steered[event.seq] = seq
+                    elif type(event) is e.TurnAccepted and event.sent:
+                        event = attrs.evolve(event, sent=steered.get(event.sent))
+                    elif type(event) is e.TurnStarted and event.doubts:
+                        event = attrs.evolve(
+                            event, doubts=[d for d in event.doubts if e.owning_turn(d) in kept]
+                        )
+                    copy.add(event if event.seq == seq else attrs.evolve(event, seq=seq))
+            for ids in value_batches(events):
+                values = await archive.store.values(source.name, ids)
+                if len(values) < len(set(ids)):
+                    await archive.head(source.name, source.uid)
+                    raise StoreError(f"the store is corrupt: session {source.name!r} lacks a long value")
+                copy.values |= values
+                copy.size += sum(map(len, values.values()))
+                if copy.size >= PART_BYTES:
+                    yield copy.part()
+            if page[-1].seq < until:
+                yield copy.part()
+    if (title := summary_state(source).title) != copy.state.title:
+        copy.add(e.SessionUpdated(copy.state.seq + 1, title))
+    # It was read by name, which may since have passed to a new session and another owner.
+    await archive.head(source.name, source.uid)
+    yield copy.part()
 
 
 async def export_page(
@@ -90,8 +181,10 @@ async def export_page(
     lines: list[object] = []
     if position is None:
         position = (0, head.seq)
-        about = (head.name, head.uid, head.owner, head.created_at, head.alive_at, orjson.loads(head.metadata))
-        lines.append(to_json(_Header(EXPORT_FORMAT, *about, head.seq)))
+        with folding(head.name):
+            metadata = orjson.loads(head.metadata)
+        about = (head.name, head.uid, head.owner, head.created_at, head.alive_at, metadata)
+        lines.append(to_json(_Header(EXPORT_FORMAT, *about, head.seq, head.agent)))
     if len(position) != 2 or not 0 <= position[0] <= position[1] <= head.seq:
         raise InvalidCursor("not a position in this session's export")
     after, until = position
@@ -111,24 +204,38 @@ async def export_page(
     return text, [after, until] if after < until else None
 
 
-def read_export(lines: Iterable[str]) -> Iterator[_Copy]:
-    """The sessions in one export, or in several joined together."""
-    copy, expected, number = None, 0, 0
-    try:
-        for number, line in enumerate(lines, 1):  # noqa: B007
-            if not line.strip():
-                continue
-            data = orjson.loads(line)
+async def import_sessions(archive: Archive, lines: Iterable[str]) -> list[str]:
+    """Store every session of an export, or of several. If a line is bad or a name is taken, store none."""
+    names: dict[str, None] = {}
+    await _save(archive.store, _imported(archive.store, lines, names))
+    return list(names)
+
+
+async def _imported(
+    store: Store, lines: Iterable[str], names: dict[str, None]
+) -> AsyncGenerator[Append, None]:
+    copy, expected = None, 0
+    for number, line in enumerate(lines, 1):
+        # Each of the exports that were joined may have begun with a byte order mark.
+        if not (line := line.removeprefix("\ufeff")) or line.isspace():
+            continue
+        try:
             if copy is None:
-                copy, expected = _begin(data)
+                copy, expected = _begin(orjson.loads(line))
             else:
-                _extend(copy, data)
-            if copy.state.seq == expected:
-                yield copy
-                copy = None
-    except (KernelError, ValueError, KeyError, TypeError) as error:
-        reason = str(error) if isinstance(error, KernelError) else describe(error)
-        raise InvalidInput(f"line {number} of the export: {reason}") from None
+                _extend(copy, orjson.loads(line))
+        except (CallerError, AttributeError, LookupError, TypeError, ValueError) as error:
+            reason = str(error) if isinstance(error, CallerError) else describe(error)
+            raise InvalidInput(f"line {number} of the export: {reason}") from None
+        if copy.state.seq == 0:
+            if copy.head.name in names or await store.head(copy.head.name):
+                raise SessionExists(f"there is already a session {copy.head.name!r}")
+            names[copy.head.name] = None
+        copy.size += len(line)
+        if copy.state.seq == expected or copy.size >= PART_BYTES:
+            await trio.lowlevel.checkpoint()
+            yield copy.part()
+            copy = None if copy.state.seq == expected else copy
     if copy is not None:
         raise InvalidInput(f"the export stops at event {copy.state.seq} of {expected} in {copy.head.name!r}")
 
@@ -136,15 +243,15 @@ def read_export(lines: Iterable[str]) -> Iterator[_Copy]:
 def _begin(data: Json) -> tuple[_Copy, int]:
     if not isinstance(data, dict) or "format" not in data:
         raise InvalidInput("expected the header of a session")
-    if data["format"] != EXPORT_FORMAT:
-        raise InvalidInput(
-            f"it has format version {data['format']!r}, and this release reads {EXPORT_FORMAT}"
-        )
+    if (version := data["format"]) not in range(1, EXPORT_FORMAT + 1):
+        known = "newer than" if isinstance(version, int) and version > EXPORT_FORMAT else "not one that"
+        raise InvalidInput(f"it has format version {version!r:.20}, {known} this release reads")
     header = from_json(data, _Header)
     name, uid = check_name(header.session, "the session's name"), check_name(header.uid, "the uid")
-    if header.owner is not None:
-        check_name(header.owner, "the owner")
-    head = new_head(name, uid, header.owner, header.created_at, orjson.dumps(header.metadata))
+    for what, given in (("the owner", header.owner), ("the agent", header.agent)):
+        if given is not None:
+            check_name(given, what)
+    head = new_head(name, uid, header.owner, header.created_at, orjson.dumps(header.metadata), header.agent)
     return _Copy(head._replace(alive_at=header.alive_at)), header.events
 
 
@@ -156,22 +263,9 @@ def _extend(copy: _Copy, data: Json) -> None:
         type(event) is e.TurnAccepted
     ):
         raise InvalidInput(f"event {event.seq} does not fit the state of turn {event.turn_id!r}")
-    for name in {"turn_id", "message_id", "call_id", "step_id"} & data.keys():
+    for name in {"turn_id", "message_id", "call_id", "step_id", "ask_id", "signal_id"} & data.keys():
         if data[name] is not None:
             check_name(data[name], name)
     if id := e.value_apart(event):
         copy.values[id] = orjson.dumps(data["whole"])
     copy.add(event)
-
-
-async def import_sessions(archive: Archive, lines: Iterable[str]) -> list[str]:
-    """Store every session of an export. If a line is bad or a name is taken, nothing is stored."""
-    copies = list(read_export(lines))
-    names: dict[str, None] = {}
-    for copy in copies:
-        if copy.head.name in names or await archive.store.head(copy.head.name):
-            raise SessionExists(f"there is already a session {copy.head.name!r}")
-        names[copy.head.name] = None
-    for copy in copies:
-        await copy.save(archive)
-    return list(names)

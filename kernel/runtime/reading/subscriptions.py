@@ -12,7 +12,8 @@ from ...core.rows import unpack
 from ...core.values import check_count, check_name
 from ...stores.base import Head
 from ..interface import Subscription
-from .archive import PAGE_BYTES, Archive
+from .archive import Archive
+from .turns import PAGE_BYTES
 
 FIRST_PAGE_BYTES = 4 * 1024  # Many subscribers want only a few events.
 LATEST_EVENTS = 8
@@ -189,16 +190,16 @@ class LogSubscription(Subscription):
         archive, until, size = self._hub.archive, self._stored, self._page_bytes
         self._page_bytes = min(8 * size, PAGE_BYTES)
         if self._turn is None:
-            events = await archive.page(self._name, self._cursor, until, self._uid, size)
+            events = await archive.page(self._name, self._cursor, until, self._uid, size, to_show=True)
             cursor = events[-1].seq
         else:
             rows = await archive.store.read(self._name, self._cursor, until, size, self._turn)
-            events = unpack(rows)
+            events = unpack(rows, to_show=True)
             cursor = events[-1].seq if sum(len(row[2]) for row in rows) >= size else until
         # The log is read by name, which may since have passed to a new session and another owner.
         await archive.head(self._name, self._uid)
         self._cursor = cursor
-        return events
+        return [event for event in events if type(event) is not Event]
 
     def _wanted(self, events: Sequence[Event]) -> Sequence[Event]:
         if self._turn is None or not events:
