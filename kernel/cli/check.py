@@ -6,7 +6,7 @@ from contextlib import suppress
 from ..core.errors import StoreError, UnknownSession
 from ..core.events import value_apart
 from ..core.fold import SessionState
-from ..runtime.heads import head_at
+from ..runtime.heads import head_at, summarize, summary_state
 from ..runtime.inspection import offline_kernel, open_archive
 from ..runtime.reading.archive import Archive
 from ..stores.sqlite.store import SqliteStore
@@ -50,9 +50,10 @@ async def _check(archive: Archive, name: str) -> list[str]:
                     state.apply(event)
                 if id := value_apart(event):
                     await archive.values(name, [id])
+        summary = summarize(summary_state(head))  # As this release would write it.
     except StoreError as error:
         return [*problems, str(error)]
     folded = head_at(head, state, head.epoch, head.alive_at)
-    if not problems and (folded.open_from, folded.summary) != (head.open_from, head.summary):
+    if not problems and (folded.open_from, folded.summary) != (head.open_from, summary):
         problems.append("its entry disagrees with its log, so recovery would go wrong")
     return problems

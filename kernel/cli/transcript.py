@@ -1,5 +1,7 @@
 """A session's turns and events, as lines in a terminal."""
 
+from os.path import commonprefix
+
 from ..core import events as e
 from ..core.records import CallRecord, TurnRecord
 from .terminal import one_line, plain
@@ -11,6 +13,8 @@ class Transcript:
     def __init__(self) -> None:
         self._calls: dict[str, CallRecord] = {}
         self._mid_line = False
+        self._said = ""  # By the running turn.
+        self._to_repeat = ""  # What is on the screen, and a turn that has woken is yet to say again.
 
     def text(self, text: str) -> None:
         if not self._mid_line:
@@ -42,13 +46,14 @@ class Transcript:
                 self._calls[call.id] = call
             self._show_call(call)
         self.text(turn.text)
+        self._said = turn.text
         if turn.ended_at is not None:
             self._ending(turn.status, turn.error)
 
     def event(self, event: e.Event) -> None:
         match event:
             case e.TextAdded():
-                self.text(event.text)
+                self._say(event.text)
             case e.CallOpened():
                 self._calls[event.call_id] = CallRecord(
                     event.call_id, event.name, event.args, slice=event.slice
@@ -61,13 +66,28 @@ class Transcript:
                 call.status, call.result = event.status, event.result
                 self._show_call(call)
             case e.TextRemoved(slice=None) if event.text:
+                self._said = self._said[: -event.text]
                 self.note(f"the last {event.text} characters are taken back")
             case e.RetryStarted():
                 self.note(f"retrying: {event.reason}")
-            case e.TurnStarted() if event.attempt > 1:
-                self.note(f"the server restarted; this is attempt {event.attempt}")
+            case e.Noticed():
+                self.note(event.text)
+            case e.WaitOpened():
+                self.note("sleeping" if event.name is None else f"waiting for the signal {event.name}")
+            case e.Rewound():
+                self.note(f"rewound by {len(event.turns)} turn{'s' * (len(event.turns) != 1)}")
+            case e.TurnStarted():
+                self._said, self._to_repeat = "", self._said + self._to_repeat if event.wake else ""
+                if event.attempt > 1 and not event.wake:
+                    self.note(f"the server restarted; this is attempt {event.attempt}")
             case e.TurnEnded():
                 self._ending(event.status, event.error)
+
+    def _say(self, text: str) -> None:
+        self._said += text
+        same = len(commonprefix([text, self._to_repeat]))  # noqa: RUF071
+        self._to_repeat = self._to_repeat[same:] if same == len(text) else ""
+        self.text(text[same:])
 
     def _show_call(self, call: CallRecord) -> None:
         detail = call.args if call.open else call.result

@@ -108,9 +108,6 @@ class Store(Protocol):
     async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
         """Turn by turn, the rows that start by `until`. Stops once `budget` bytes are reached."""
 
-    async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        """Going, once the archive reads `outline` and `read_each`."""
-
     async def find(self, name: str, message_id: str) -> Stored | None:
         """The first row whose turn or alias is `message_id`."""
 

@@ -116,10 +116,6 @@ class MemoryStore:
         by_turn = session.by_turn if (session := self._sessions.get(name)) else {}
         return within(budget, (row for turn in turns for row in by_turn.get(turn, ()) if row[0] <= until))
 
-    async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        turns = [turn for _, turn in await self.outline(name, before, limit, openings=True)]
-        return sorted(await self.read_each(name, turns, until, 2**62))
-
     async def find(self, name: str, message_id: str) -> Stored | None:
         session = self._sessions.get(name)
         return session.first_mention.get(message_id) if session else None

@@ -1,6 +1,8 @@
 """The agent that the soak serves. Each tool notes its effect in a file that outlives the process."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 from attrs import define
@@ -41,12 +43,21 @@ async def refund(part: str) -> str:
     return _note("refund")
 
 
+@kernel.tool
+def search(part: str) -> str:
+    """Reads every file in its directory, the store's among them, as a coding agent would."""
+    for path in Path().iterdir():
+        with suppress(OSError), path.open("rb") as file:
+            file.read(4096)
+    return _note("search")
+
+
 @define
 class Amount:
     amount: int
 
 
-TOOLS = {tool.name: tool for tool in (charge, ship, look_up, refund)}
+TOOLS = {tool.name: tool for tool in (charge, ship, look_up, refund, search)}
 ACTS = (*TOOLS, "talk", "ask", "step", "inbox", "delegate")
 
 

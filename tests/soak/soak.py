@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from contextlib import suppress
-from itertools import count
+from functools import partial
+from itertools import count, cycle
 from random import Random
 
 import trio
@@ -134,6 +135,7 @@ async def soak(directory, kills, seed):
         async with trio.open_nursery() as nursery:
             for customer in customers:
                 await nursery.start(customer.work, server.url, stop)
+            nursery.start_soon(_read_beside, directory, stop)
             done = 0
             while done < kills:
                 await _let_work(customers, random.randint(0, 600))
@@ -152,6 +154,15 @@ async def soak(directory, kills, seed):
         assert not closing.cancelled_caught, "P8: some turn did not end once the kills had stopped"
         assert "Traceback" not in server.log, server.log
     return await _compare(directory, customers)
+
+
+async def _read_beside(directory, stop):
+    """The commands that only read, over and over, whether the server is alive, dead or booting."""
+    for words in cycle((["sessions", "list"], ["check"], ["sessions", "export"])):
+        done = await trio.to_thread.run_sync(partial(servers.run, *words, "--store", STORE, cwd=directory))
+        assert done.returncode == 0, (words, done.stdout[-2000:], done.stderr)
+        if stop.is_set():
+            return
 
 
 async def _let_work(customers, events):

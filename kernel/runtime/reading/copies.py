@@ -21,7 +21,7 @@ from ...core.errors import (
 )
 from ...core.fold import SessionState
 from ...core.rows import pack
-from ...core.values import Json, check_name
+from ...core.values import Json, check_name, loads
 from ...stores.base import Append, Head, Store
 from ..heads import head_at, new_head, summary_state
 from .archive import Archive, value_batches
@@ -221,9 +221,9 @@ async def _imported(
             continue
         try:
             if copy is None:
-                copy, expected = _begin(orjson.loads(line))
+                copy, expected = _begin(loads(line))
             else:
-                _extend(copy, orjson.loads(line))
+                _extend(copy, loads(line))
         except (CallerError, AttributeError, LookupError, TypeError, ValueError) as error:
             reason = str(error) if isinstance(error, CallerError) else describe(error)
             raise InvalidInput(f"line {number} of the export: {reason}") from None

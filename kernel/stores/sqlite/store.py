@@ -76,7 +76,8 @@ class SqliteStore:
                     log.warning("waiting for another program to unlock the store %s", path)
                 warned = True
                 await trio.sleep(0.05)
-        store._writing = Worker("turn-kernel store", store._writer and store._writer.tend, TEND_SECONDS)
+        tend = store._writer.tend if store._writer else None
+        store._writing = Worker("turn-kernel store", tend, TEND_SECONDS)
         store._reading = Worker("turn-kernel store reader")
         return store
 
@@ -199,10 +200,6 @@ class SqliteStore:
         # The loops give the order. Asking for it would sort every row, and so read past the budget.
         query = f"SELECT {_ROW} FROM json_each(?2) CROSS JOIN {_OF_TURN} = value AND at <= ?3"
         return self._some(budget, query, id, _json(turns), (id << 32) + until)
-
-    async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        turns = [turn for _, turn in await self.outline(name, before, limit, openings=True)]
-        return sorted(await self.read_each(name, turns, until, 2**62))
 
     async def find(self, name: str, message_id: str) -> Stored | None:
         return min(self._all(_FIND, self._id(name), message_id), default=None)
