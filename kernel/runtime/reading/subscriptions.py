@@ -178,8 +178,14 @@ class LogSubscription(Subscription):
 
     async def _find_end(self) -> None:
         self._behind = False
+        known = max(self._stored, self._cursor)
         try:
             head = await self._hub.archive.head(self._name, self._uid)
+            if head.seq < known:
+                raise InvalidCursor(
+                    f"session {self._name!r} has lost the events after {head.seq}, "
+                    "as in a failover to a standby that lagged"
+                )
         except BaseException:
             self._behind = True
             raise
