@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 ROOT = Path(__file__).resolve().parent.parent
 TOKEN = "a-token-for-tests"
@@ -55,11 +56,14 @@ class ServerProcess:
     def log(self):
         return self._log.read_text()
 
+    def line(self):
+        return command("serve", *self.words, "--port", self.port)
+
     def spawn(self, **options):
         self.kill()
         with self._log.open("a") as log:
             self.process = subprocess.Popen(
-                command("serve", *self.words, "--port", self.port),
+                self.line(),
                 cwd=self.directory,
                 env=environment(**self.env),
                 stdout=subprocess.PIPE,
@@ -73,7 +77,8 @@ class ServerProcess:
         line = self.spawn(**options).stdout.readline()
         assert line.startswith("listening on ws"), self.log
         self.url = line.split()[-1]
-        self.port = int(self.url.rpartition(":")[2])
+        self.port = urlsplit(self.url).port
+        self.http_url = self.url.replace("ws", "http", 1).rstrip("/")
         return self
 
     def kill(self):
@@ -87,3 +92,13 @@ class ServerProcess:
         start = time.monotonic()
         self.process.send_signal(number)
         return self.process.wait(60), time.monotonic() - start
+
+
+class MountedProcess(ServerProcess):
+    """`agent` mounted at /agent in FastAPI, under uvicorn or hypercorn on Trio. See `tests.net.mounted`."""
+
+    def __init__(self, directory, agent, host="uvicorn", **env):
+        super().__init__(directory, agent, host, **env)
+
+    def line(self):
+        return [sys.executable, "-m", "tests.net.mounted", *self.words, str(self.port)]

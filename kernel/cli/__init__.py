@@ -6,6 +6,7 @@ from importlib import import_module
 
 import trio
 
+from .. import aio
 from ..core.errors import KernelError
 from .arguments import parser
 from .terminal import plain
@@ -15,7 +16,8 @@ def main() -> None:
     args = parser().parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = trio.run(import_module(f".{args.command}", __name__).run, args)
+        run = aio.run if getattr(args, "asyncio", False) else trio.run
+        status = run(import_module(f".{args.command}", __name__).run, args)
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(141)

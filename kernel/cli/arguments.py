@@ -8,6 +8,11 @@ from ..runtime.kernel import DEFAULT_STORE, MAX_ATTEMPTS
 
 DEFAULT_PORT = 8765
 DEFAULT_URL = f"ws://127.0.0.1:{DEFAULT_PORT}"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def duration(text: str) -> float:
+    return float(text[:-1]) * _SECONDS[text[-1]] if text[-1:] in _SECONDS else float(text)
 
 
 def parser() -> ArgumentParser:
@@ -15,10 +20,11 @@ def parser() -> ArgumentParser:
         prog="turn-kernel", description="Agent sessions that survive Stop, a crash and a deploy."
     )
     add = top.add_subparsers(dest="command", required=True).add_parser
-    _serve(add("serve", help="serve an agent over WebSocket, with a web console"))
+    _serve(add("serve", help="serve an agent over WebSocket and HTTP, with a web console"))
     chat = add("chat", help="chat with a server from this terminal")
     chat.add_argument("url", nargs="?", default=DEFAULT_URL, help=f"default: {DEFAULT_URL}")
     chat.add_argument("--session", default="chat", metavar="NAME", help="default: chat")
+    chat.add_argument("--agent", metavar="NAME", help="for a new session; default: the server's first")
     _store(chat, "the server's SQLite store, beside which it keeps the token that it made")
     sessions = add("sessions", help="list, fork, export, import or delete sessions")
     _sessions(sessions.add_subparsers(dest="action", required=True).add_parser)
@@ -30,12 +36,23 @@ def parser() -> ArgumentParser:
 
 def _serve(serve: ArgumentParser) -> None:
     agent = serve.add_mutually_exclusive_group()
-    agent.add_argument("agent", nargs="?", metavar="MODULE:AGENT", help="by default, a scripted demo")
+    agent.add_argument(
+        "agents",
+        nargs="*",
+        default=[],
+        metavar="[NAME=]MODULE:AGENT",
+        help="one agent, a dict of them, or several with names; by default, a scripted demo",
+    )
     agent.add_argument(
         "--model", metavar="PROVIDER:NAME", help="an assistant on openai:NAME or anthropic:NAME"
     )
     agent.add_argument("--acp", metavar="COMMAND", help="an Agent Client Protocol agent")
     serve.add_argument("--base-url", metavar="URL", help="where the --model is served")
+    serve.add_argument("--api-key-env", metavar="NAME", help="the variable that holds the key for --base-url")
+    serve.add_argument(
+        "--acp-env", action="append", default=[], metavar="NAME", help="pass this variable on to the ACP agent"
+    )
+    serve.add_argument("--asyncio", action="store_true", help="your agents, tools and hooks are asyncio code")
     _store(serve)
     serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
     serve.add_argument("--port", type=int, default=DEFAULT_PORT, help=f"default: {DEFAULT_PORT}; 0 picks one")
@@ -43,7 +60,14 @@ def _serve(serve: ArgumentParser) -> None:
     serve.add_argument("--root", action="append", metavar="DIR", help="where turns may work; default: here")
     serve.add_argument("--max-attempts", type=int, default=MAX_ATTEMPTS, metavar="N", help="1: no restarts")
     serve.add_argument("--limits", metavar="MODULE:LIMITS", help="a kernel.Limits to use")
+    serve.add_argument("--running-turns", type=int, metavar="N", help="how many turns may run at once")
+    serve.add_argument("--running-turns-per-principal", type=int, metavar="N", help="and how many for each")
+    serve.add_argument(
+        "--retention", type=duration, metavar="TIME", help="delete sessions idle this long, such as 90d or 12h"
+    )
+    serve.add_argument("--show-errors", action="store_true", help="show clients the text of exceptions")
     serve.add_argument("--authorize", metavar="MODULE:HOOK", help="maps tokens to principals")
+    serve.add_argument("--authenticate", metavar="MODULE:HOOK", help="maps requests to principals")
     serve.add_argument("--origin", action="append", default=[], help="another site whose pages may connect")
     serve.add_argument("--tls-cert", metavar="FILE", help="a PEM certificate chain, to serve wss://")
     serve.add_argument("--tls-key", metavar="FILE", help="its private key, if in a file apart")

@@ -16,11 +16,15 @@ from ..exception_groups import plain_errors
 from ..net.client import connect
 from ..net.client.supervisor import State
 from ..runtime.interface import Session, Subscription
-from .forms import Form
+from .forms import Form, read_value
 from .tokens import client_token
 from .transcript import Transcript
 
-HELP = "Ctrl-C stops the turn, /cd PATH sets the directory, and /quit or Ctrl-D leaves."
+HELP = "Ctrl-C stops the turn, /quit or Ctrl-D leaves, and /help says more."
+MORE_HELP = (
+    "/cd PATH sets the directory, and /signal NAME [VALUE] signals the turn. "
+    "At an approval, type y, always, or your reason to deny it."
+)
 EARLIER_TURNS = 5
 
 Job = Callable[[], Awaitable[None]]
@@ -70,12 +74,14 @@ class Chat:
             turns = page.turns + turns
         for turn in turns:
             self._screen.past_turn(turn)
-            if turn.ended_at is None:
+            if turn.ended_at is None and (turn.due is None or turn.status == "running"):
                 self._unfinished[turn.id] = None
             if turn.status == "running":
                 self._running = turn.id
         for ask in snapshot.asks:
             self._open(ask)
+        if snapshot.status == "sleeping":
+            self._screen.note("sleeping")
 
     async def _follow(self, events: Subscription) -> None:
         async for event in events:
@@ -124,9 +130,11 @@ class Chat:
         self._screen.event(event)
         match event:
             case e.TurnAccepted() if event.turn_id not in self._mine:
-                self._unfinished[event.turn_id] = None
-                self._screen.line(f"> {event.input}")
+                self._screen.message(event.input, event.due)
+                if event.due is None:  # A scheduled message holds up no other.
+                    self._unfinished[event.turn_id] = None
             case e.TurnStarted():
+                self._unfinished[event.turn_id] = None
                 self._running = event.turn_id
             case e.TurnEnded():
                 self._unfinished.pop(event.turn_id, None)
@@ -175,8 +183,11 @@ class Chat:
         if command == "/cd":
             await self._session.set_directory(rest.strip())
             self._screen.note(f"directory: {(await self._session.snapshot(limit=0)).directory}")
+        elif command == "/signal":
+            name, _, value = rest.strip().partition(" ")
+            await self._session.signal(name, read_value(value, None) if value else None)
         elif command == "/help":
-            self._screen.note(HELP)
+            self._screen.note(MORE_HELP)
         elif seen and self._shown and seen.ask.id == self._shown.ask.id:
             await self._fill(self._shown, line)
         elif command:
@@ -187,9 +198,8 @@ class Chat:
             self._mine.add(turn_id)
 
     async def _fill(self, form: Form, line: str) -> None:
-        whole, value = form.take(line)
-        if whole:
-            await self._session.answer(form.ask.id, value)
+        if reply := form.take(line):
+            await self._session.answer(form.ask.id, reply.value, reply.reason, always=reply.always)
             del self._forms[form.ask.id]
 
 
@@ -210,6 +220,6 @@ async def run(args: Namespace) -> None:
     readline = partial(trio.to_thread.run_sync, lines.readline, abandon_on_cancel=True)
     token = client_token(args.url, args.store)
     async with connect(args.url, token=token, patience=patience, on_state=on_state) as k:
-        session = await k.session(args.session)
+        session = await k.session(args.session, agent=args.agent)
         transcript.line(f"Session {session.name!r}. {HELP}")
         await Chat(session, transcript, readline, sys.stdin.isatty()).run()

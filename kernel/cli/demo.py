@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import attrs
 import trio
 
+from ..aio import on_trio
 from ..core.errors import AskDeclined, AskExpired, OutcomeUnknown, ToolDenied
 from ..runtime.turns.calls import current_call
 from ..runtime.turns.tools import tool
@@ -18,6 +19,7 @@ async def refund(order: str, amount: float) -> str:
 
 
 @tool(idempotent=True)
+@on_trio
 async def slow_report(seconds: int) -> str:
     """Pretend to work for a while."""
     for second in range(seconds):
@@ -32,12 +34,11 @@ class Feedback:
     comment: str = ""
 
 
+@on_trio
 async def agent(turn: Turn) -> None:
     scenes = {"refund": _refund, "slow": _slow, "question": _question}
     chosen = [scene for word, scene in scenes.items() if word in turn.input.lower()]
     await _type(turn, "I am a scripted demo, with no model behind me.")
-    if turn.attempt > 1:
-        await _type(turn, " The server restarted, and this turn is carrying on.")
     if not chosen:
         await _type(turn, " Here is the tour; say refund, slow or question for one part of it.")
     for scene in chosen or scenes.values():

@@ -1,13 +1,22 @@
 """An ask, as questions answered one line at a time."""
 
+import re
+from typing import NamedTuple
+
 import orjson
 
 from ..core.records import Ask, CallRecord
-from ..core.values import Json
+from ..core.values import Json, loads
 from .terminal import one_line
 
 DECLINE = "/decline"
 _WORDS = {"y": True, "yes": True, "n": False, "no": False}
+
+
+class Reply(NamedTuple):
+    value: Json
+    reason: str | None = None
+    always: bool = False
 
 
 class Form:
@@ -20,14 +29,15 @@ class Form:
         self._at = 0
 
     def heading(self) -> str:
+        role = f" (for the role {one_line(self.ask.approver)})" if self.ask.approver else ""
         if self.ask.kind == "interaction":
-            return f"? {one_line(self.ask.prompt)} ({DECLINE} to decline)"
+            return f"? {one_line(self.ask.prompt)}{role} ({DECLINE} to decline)"
         # The prompt leaves out long arguments, and nobody should approve what they have not seen.
         arguments = (
             orjson.dumps(self._call.args).decode() if self._call and self._call.status == "pending" else ""
         )
         unseen = "" if arguments in self.ask.prompt else f"\n  {one_line(arguments)}"
-        return f"? {one_line(self.ask.prompt)}{unseen}"
+        return f"? {one_line(self.ask.prompt)}{role}{unseen}"
 
     def question(self) -> str:
         if self.ask.kind == "confirmation":
@@ -38,22 +48,31 @@ class Form:
         optional = "" if name in self.ask.schema.get("required", ()) else " (optional)"
         return f"  {one_line(name)}{_hint(schema)}{optional}: "
 
-    def take(self, line: str) -> tuple[bool, Json]:
-        """Whether the answer is now whole, and if so what it is."""
+    def take(self, line: str) -> Reply | None:
+        """The answer, once it is whole."""
         if self.ask.kind == "confirmation":
-            return True, _WORDS.get(line.strip().lower(), False)
-        if line.strip() == DECLINE:
-            return True, None
+            return _decision(line.strip())
+        if line.strip().partition(" ")[0] == DECLINE:
+            return Reply(None, line.strip().partition(" ")[2].strip() or None)
         if self._whole:
-            return True, _value(line, self.ask.schema)
+            return Reply(read_value(line, self.ask.schema))
         name, schema = self._fields[self._at]
         if line.strip():
-            self._values[name] = _value(line, schema)
+            self._values[name] = read_value(line, schema)
         self._at += 1
         if self._at < len(self._fields):
-            return False, None
+            return None
         values, self._values, self._at = self._values, {}, 0
-        return True, values
+        return Reply(values)
+
+
+def _decision(line: str) -> Reply:
+    """Only a plain yes approves. Any other words deny, and are the reason."""
+    if line.lower() == "always":
+        return Reply(True, always=True)
+    if _WORDS.get(line.lower()):
+        return Reply(True)
+    return Reply(False, re.sub(r"(?i)^no?($|[,.:]\s*|\s+(?=because))|^n\s+", "", line) or None)
 
 
 def _types(schema: Json) -> list[str]:
@@ -74,7 +93,7 @@ def _hint(schema: Json) -> str:
     return f" ({', '.join(notes)})" if notes else ""
 
 
-def _value(line: str, schema: Json) -> Json:
+def read_value(line: str, schema: Json) -> Json:
     """Text that does not fit is sent as it is, and the server says what is wrong with it."""
     types = _types(schema)
     if "string" in types:
@@ -82,6 +101,6 @@ def _value(line: str, schema: Json) -> Json:
     if "boolean" in types and line.strip().lower() in _WORDS:
         return _WORDS[line.strip().lower()]
     try:
-        return orjson.loads(line)
+        return loads(line)
     except orjson.JSONDecodeError:
         return line

@@ -4,6 +4,7 @@ import os
 import sys
 import traceback
 from argparse import Namespace
+from collections.abc import Mapping
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
@@ -40,17 +41,28 @@ def load(spec: str) -> Any:
         raise InvalidInput(f"cannot load {spec}: module {module_name!r} has no {name!r}") from None
 
 
-def choose_agent(args: Namespace) -> Agent:
-    if args.base_url and not args.model:
-        raise InvalidInput("--base-url goes with --model")
+def choose_agents(args: Namespace) -> Agent | Mapping[str, Agent]:
+    for option, partner in (("base_url", "model"), ("api_key_env", "model"), ("acp_env", "acp")):
+        if getattr(args, option) and not getattr(args, partner):
+            raise InvalidInput(f"--{option.replace('_', '-')} goes with --{partner}")
     if args.model:
         return _assistant(args)
     if args.acp:
         from ..agents.acp import AcpAgent
 
-        return AcpAgent(args.acp)
-    agent: Agent = load(args.agent or f"{__package__}.demo:agent")
-    return check_agent(agent, args.agent)
+        if unset := [name for name in args.acp_env if name not in os.environ]:
+            raise InvalidInput(f"--acp-env names {unset[0]}, which is not set")
+        return AcpAgent(args.acp, env={name: os.environ[name] for name in args.acp_env})
+    specs = args.agents or [f"{__package__}.demo:agent"]
+    if len(specs) == 1 and "=" not in specs[0]:
+        found = load(specs[0])
+        return found if isinstance(found, Mapping) else check_agent(found, specs[0])
+    agents: dict[str, Agent] = {}
+    for name, equals, spec in (each.partition("=") for each in specs):
+        if not equals or name in agents:
+            raise InvalidInput("give each of several agents a name of its own, as in support=app:support")
+        agents[name] = check_agent(load(spec), spec)
+    return agents
 
 
 def _assistant(args: Namespace) -> Agent:

@@ -15,6 +15,7 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 
 import trio
+from attrs import evolve
 
 from ..core.errors import InvalidInput
 from ..core.limits import Limits
@@ -25,7 +26,7 @@ from ..runtime.kernel import DEFAULT_STORE, open_kernel
 from ..serving import serve
 from . import collector, tokens
 from .arguments import DEFAULT_URL
-from .loading import choose_agent, load
+from .loading import choose_agents, load
 from .terminal import plain
 
 # Beyond the drain. With the default drain, the process is gone within 5 s of the signal.
@@ -46,26 +47,24 @@ async def run(args: Namespace) -> None:
 
 
 async def _serve(args: Namespace, on_ready: Callable[[], None]) -> None:
-    agent = choose_agent(args)
-    limits = load(args.limits) if args.limits else Limits()
-    if not isinstance(limits, Limits):
-        raise InvalidInput(f"{args.limits} is not a kernel.Limits")
-    authorize = load(args.authorize) if args.authorize else None
+    agents, limits = choose_agents(args), _limits(args)
+    authorize, authenticate = (load(spec) if spec else None for spec in (args.authorize, args.authenticate))
     protocol, tls = _protocol(args.protocol), _tls(args)
     _prepare_process(args.log_level)
     stop = _stop_on_signal(limits.drain_seconds + EXIT_SECONDS)
     listeners = await listen(args.host, args.port)
     os.register_at_fork(after_in_child=partial(_leave_fork_clean, listeners))
     async with open_kernel(
-        agent, store=args.store, roots=args.root, limits=limits, max_attempts=args.max_attempts
+        agents, store=args.store, roots=args.root, limits=limits, max_attempts=args.max_attempts, retention=args.retention, show_errors=args.show_errors,
     ) as k:
         try:
-            token = tokens.given_token() or (None if authorize else tokens.kept_token(args.store))
+            token = tokens.given_token() or (None if authorize or authenticate else tokens.kept_token(args.store))
             async with serve(
                 k,
                 host=args.host,
                 token=token,
                 authorize=authorize,
+                authenticate=authenticate,
                 protocol=protocol,
                 tls=tls,
                 origins=args.origin,
@@ -97,6 +96,14 @@ def _leave_fork_clean(listeners: Sequence[trio.SocketListener]) -> None:
     signal.set_wakeup_fd(-1)
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+
+
+def _limits(args: Namespace) -> Limits:
+    limits = load(args.limits) if args.limits else Limits()
+    if not isinstance(limits, Limits):
+        raise InvalidInput(f"{args.limits} is not a kernel.Limits")
+    caps = {name: getattr(args, name) for name in ("running_turns", "running_turns_per_principal")}
+    return evolve(limits, **{name: cap for name, cap in caps.items() if cap is not None})
 
 
 def _protocol(name: str) -> Protocol:
@@ -169,7 +176,7 @@ def _announce(server: Server, args: Namespace) -> None:
         f"console:  {server.console_url.partition('#')[0] if secret else server.console_url}",
         f"terminal: {shlex.join(chat)}",
     ]
-    if not (args.agent or args.model or args.acp):
+    if not (args.agents or args.model or args.acp):
         lines.append(
             "This is the scripted demo, with no model behind it. To serve your own agent, see --help."
         )

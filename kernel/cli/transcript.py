@@ -1,20 +1,24 @@
 """A session's turns and events, as lines in a terminal."""
 
-from os.path import commonprefix
+import time
 
 from ..core import events as e
 from ..core.records import CallRecord, TurnRecord
+from ..protocols.smooth.retelling import Retelling
 from .terminal import one_line, plain
 
 WIDTH = 200
+
+
+def _time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 class Transcript:
     def __init__(self) -> None:
         self._calls: dict[str, CallRecord] = {}
         self._mid_line = False
-        self._said = ""  # By the running turn.
-        self._to_repeat = ""  # What is on the screen, and a turn that has woken is yet to say again.
+        self._said, self._retelling = "", Retelling()
 
     def text(self, text: str) -> None:
         if not self._mid_line:
@@ -39,21 +43,28 @@ class Transcript:
     def call(self, id: str | None) -> CallRecord | None:
         return self._calls.get(id or "")
 
+    def message(self, text: str, due: float | None) -> None:
+        self.line(f"> {text}")
+        if due is not None:
+            self.note(f"scheduled for {_time(due)}")
+
     def past_turn(self, turn: TurnRecord) -> None:
-        self.line(f"> {turn.input}")
+        self.message(turn.input, turn.due)
+        if turn.status == "running":
+            self._said = turn.text
         for call in turn.calls:
             if turn.ended_at is None:
                 self._calls[call.id] = call
             self._show_call(call)
         self.text(turn.text)
-        self._said = turn.text
         if turn.ended_at is not None:
             self._ending(turn.status, turn.error)
 
     def event(self, event: e.Event) -> None:
         match event:
             case e.TextAdded():
-                self._say(event.text)
+                self._said += event.text
+                self.text(self._retelling.add(event.text))
             case e.CallOpened():
                 self._calls[event.call_id] = CallRecord(
                     event.call_id, event.name, event.args, slice=event.slice
@@ -70,24 +81,22 @@ class Transcript:
                 self.note(f"the last {event.text} characters are taken back")
             case e.RetryStarted():
                 self.note(f"retrying: {event.reason}")
+            case e.TurnStarted(wake=True):
+                self._retelling.take_back(self._said)  # It says again what is already on screen.
+                self._said = ""
+            case e.TurnStarted():
+                self._said, self._retelling = "", Retelling()
+                if event.attempt > 1:
+                    self.note(f"the server restarted; this is attempt {event.attempt}")
+            case e.WaitOpened():
+                until = "" if event.until is None else f" until {_time(event.until)}"
+                self.note((f"waiting for the signal {event.name}" if event.name else "sleeping") + until)
             case e.Noticed():
                 self.note(event.text)
-            case e.WaitOpened():
-                self.note("sleeping" if event.name is None else f"waiting for the signal {event.name}")
             case e.Rewound():
-                self.note(f"rewound by {len(event.turns)} turn{'s' * (len(event.turns) != 1)}")
-            case e.TurnStarted():
-                self._said, self._to_repeat = "", self._said + self._to_repeat if event.wake else ""
-                if event.attempt > 1 and not event.wake:
-                    self.note(f"the server restarted; this is attempt {event.attempt}")
+                self.note(f"rewound: the last {len(event.turns)} of these turns no longer count")
             case e.TurnEnded():
                 self._ending(event.status, event.error)
-
-    def _say(self, text: str) -> None:
-        self._said += text
-        same = len(commonprefix([text, self._to_repeat]))  # noqa: RUF071
-        self._to_repeat = self._to_repeat[same:] if same == len(text) else ""
-        self.text(text[same:])
 
     def _show_call(self, call: CallRecord) -> None:
         detail = call.args if call.open else call.result

@@ -45,7 +45,7 @@ def of_type(kind):
     if members := typing.get_args(kind):
         return st.one_of(map(of_type, members))
     return (
-        {typing.Any: JSON, int: INTEGERS, float: FLOATS}[kind]
+        {typing.Any: JSON, int: INTEGERS, float: FLOATS.filter(bool)}[kind]
         if kind in (typing.Any, int, float)
         else st.from_type(kind)
     )

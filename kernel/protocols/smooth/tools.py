@@ -12,6 +12,8 @@ from .kinds import KINDS, Kind, listed, object_schema, text_schema, trimmed
 SUBMIT = "submit_interaction"
 # How far back an answer in words looks for the request that it answers.
 EARLIER_TURNS = 10
+# The protocol's own limit on a card.
+QUESTION_SECONDS = 300
 
 _DECLINED = {"status": "declined", "message": "The user would rather not. Go on without it, and ask no more."}
 _UNANSWERED = {"status": "no_response", "message": "No answer came. Go on without it; you may ask later."}
@@ -29,7 +31,7 @@ async def _request(kind: Kind, /, **arguments: Json) -> Json:
         return {"mode": "conversational", **details, "reason": reason, "instructions": _IN_WORDS}
     try:
         values = await turn.ask(
-            reason, kind.values_schema, check=lambda given: dict(kind.review(spec, given)[1]), details=details
+            reason, kind.values_schema, check=lambda given: dict(kind.review(spec, given)[1]), details=details, timeout=QUESTION_SECONDS
         )
     except AskDeclined:
         return _DECLINED
