@@ -8,6 +8,7 @@ from ..runtime.kernel import DEFAULT_STORE, MAX_ATTEMPTS
 
 DEFAULT_PORT = 8765
 DEFAULT_URL = f"ws://127.0.0.1:{DEFAULT_PORT}"
+_THROUGH = "go through a running server instead of opening the store"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -28,6 +29,12 @@ def parser() -> ArgumentParser:
     _store(chat, "the server's SQLite store, beside which it keeps the token that it made")
     sessions = add("sessions", help="list, fork, export, import or delete sessions")
     _sessions(sessions.add_subparsers(dest="action", required=True).add_parser)
+    asks = add("asks", help="list the open asks, oldest first")
+    asks.add_argument("--limit", type=int, metavar="N", help="default: all")
+    asks.add_argument("--owner", metavar="NAME", help="only those in this principal's sessions")
+    asks.add_argument("--url", help=_THROUGH)
+    _store(asks)
+    _json(asks)
     check = add("check", help="verify a store against the promises")
     _store(check)
     _json(check)
@@ -50,7 +57,11 @@ def _serve(serve: ArgumentParser) -> None:
     serve.add_argument("--base-url", metavar="URL", help="where the --model is served")
     serve.add_argument("--api-key-env", metavar="NAME", help="the variable that holds the key for --base-url")
     serve.add_argument(
-        "--acp-env", action="append", default=[], metavar="NAME", help="pass this variable on to the ACP agent"
+        "--acp-env",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="pass this variable on to the ACP agent",
     )
     serve.add_argument("--asyncio", action="store_true", help="your agents, tools and hooks are asyncio code")
     _store(serve)
@@ -63,7 +74,10 @@ def _serve(serve: ArgumentParser) -> None:
     serve.add_argument("--running-turns", type=int, metavar="N", help="how many turns may run at once")
     serve.add_argument("--running-turns-per-principal", type=int, metavar="N", help="and how many for each")
     serve.add_argument(
-        "--retention", type=duration, metavar="TIME", help="delete sessions idle this long, such as 90d or 12h"
+        "--retention",
+        type=duration,
+        metavar="TIME",
+        help="delete sessions idle this long, such as 90d or 12h",
     )
     serve.add_argument("--show-errors", action="store_true", help="show clients the text of exceptions")
     serve.add_argument("--authorize", metavar="MODULE:HOOK", help="maps tokens to principals")
@@ -77,6 +91,7 @@ def _serve(serve: ArgumentParser) -> None:
 def _sessions(add: Callable[..., ArgumentParser]) -> None:
     listing = add("list", help="most recently active first")
     listing.add_argument("--limit", type=int, metavar="N", help="default: all")
+    listing.add_argument("--status", choices=["idle", "running", "waiting", "sleeping"])
     fork = add("fork", help="copy a session up to the end of a turn")
     fork.add_argument("session")
     fork.add_argument("turn", nargs="?", help="default: its last turn")
@@ -91,7 +106,7 @@ def _sessions(add: Callable[..., ArgumentParser]) -> None:
         _store(action)
         _json(action)
         if action is not importing:
-            action.add_argument("--url", help="go through a running server instead of opening the store")
+            action.add_argument("--url", help=_THROUGH)
 
 
 def _store(command: ArgumentParser, what: str = 'a SQLite path, ":memory:" or a postgresql:// URL') -> None:

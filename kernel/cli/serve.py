@@ -55,10 +55,17 @@ async def _serve(args: Namespace, on_ready: Callable[[], None]) -> None:
     listeners = await listen(args.host, args.port)
     os.register_at_fork(after_in_child=partial(_leave_fork_clean, listeners))
     async with open_kernel(
-        agents, store=args.store, roots=args.root, limits=limits, max_attempts=args.max_attempts, retention=args.retention, show_errors=args.show_errors,
+        agents,
+        store=args.store,
+        roots=args.root,
+        limits=limits,
+        max_attempts=args.max_attempts,
+        **{name: value for name in ("retention", "show_errors") if (value := getattr(args, name))},
     ) as k:
         try:
-            token = tokens.given_token() or (None if authorize or authenticate else tokens.kept_token(args.store))
+            token = tokens.given_token() or (
+                None if authorize or authenticate else tokens.kept_token(args.store)
+            )
             async with serve(
                 k,
                 host=args.host,

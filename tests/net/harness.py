@@ -1,19 +1,26 @@
 """A served kernel, a relay that can spoil the link to it, and a client that speaks raw JSON-RPC."""
 
+import inspect
 import itertools
 import json
+import re
 from contextlib import asynccontextmanager, suppress
+from functools import partial, wraps
 
+import httpx
+import pytest
 import trio
 import trio.testing
 from trio_websocket import open_websocket_url, wrap_client_stream
 
 import kernel
-from kernel import serve
+from kernel import aio, serve
+from kernel.aio.state import this_thread
 from kernel.exception_groups import plain_errors
 from kernel.net.client import connect
 
 TOKEN = "the-right-token"
+SERVE = serve
 GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
@@ -48,9 +55,47 @@ def counted(count):
 async def served(agent=agent, *, limits=kernel.Limits(), store=":memory:", **options):  # noqa: B008
     async with (
         kernel.open_kernel(agent, store=store, limits=limits) as k,
-        serve(k, **{"token": TOKEN} | options) as server,
+        SERVE(k, **{"token": TOKEN} | options) as server,
     ):
         yield k, server
+
+
+def on_hosts(*hosts):
+    """Run a Trio test once for each host, with `served` giving that kind of server."""
+
+    def decorate(test):
+        @wraps(test)
+        def run(*, served_by, **fixtures):
+            async def main():
+                this_thread.side = "trio"  # The test's agents and hooks are Trio code on every host.
+                await test(**fixtures)
+
+            with pytest.MonkeyPatch.context() as patch:
+                if served_by != "own":
+                    from tests.net.mounted import mount
+
+                    patch.setitem(globals(), "SERVE", partial(mount, host=served_by))
+                (aio.run if served_by == "uvicorn" else trio.run)(main)
+
+        own = inspect.signature(test).parameters.values()
+        run.__signature__ = inspect.Signature(
+            [*own, inspect.Parameter("served_by", inspect.Parameter.KEYWORD_ONLY)]
+        )
+        run.pytestmark = list(getattr(test, "pytestmark", ()))
+        return pytest.mark.parametrize("served_by", hosts)(run)
+
+    return decorate
+
+
+on_every_host = on_hosts("own", "uvicorn", pytest.param("hypercorn", marks=pytest.mark.slow))
+
+
+def web(server, token=TOKEN, **headers):
+    """An HTTP client."""
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.AsyncClient(
+        base_url=server.http_url, headers=headers, trust_env=False, verify=False, timeout=60
+    )
 
 
 class Wire:
@@ -185,18 +230,20 @@ def request(id, method, **params):
 @asynccontextmanager
 async def raw(server, token=TOKEN, path="/", **options):
     with plain_errors():
-        async with open_websocket_url(f"{server.url}{path}?token={token}", **options) as socket:
+        async with open_websocket_url(f"{server.url.rstrip('/')}{path}?token={token}", **options) as socket:
             yield Raw(socket)
 
 
 async def http(server, head):
     """The status, headers and body of the answer to these bytes."""
     async with await trio.open_tcp_stream("127.0.0.1", server.port) as stream:
-        await stream.send_all(head.encode() if isinstance(head, str) else head)
+        head = head.encode() if isinstance(head, str) else head
+        await stream.send_all(head.replace(b" /", f" {getattr(server, 'prefix', '')}/".encode(), 1))
         data = b""
         async for chunk in stream:
             data += chunk
-            if data.startswith(b"HTTP/1.1 101"):
+            length = re.search(rb"(?is)content-length: (\d+).*?\r\n\r\n(.*)", data)
+            if data.startswith(b"HTTP/1.1 101") or (length and len(length[2]) >= int(length[1])):
                 break
     top, _, body = data.partition(b"\r\n\r\n")
     status, *lines = top.decode().split("\r\n")

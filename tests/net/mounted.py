@@ -30,7 +30,7 @@ def hypercorn_on(listener, app, stopped):
 
 
 def uvicorn_for(app, **options):
-    return uvicorn.Server(uvicorn.Config(app, log_config=None, **options))
+    return uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="warning", **options))
 
 
 @asynccontextmanager

@@ -54,7 +54,8 @@ async def test_only_the_consoles_files_are_served(tmp_path, monkeypatch):
         (upgrade("/", Sec_WebSocket_Protocol="bearer.%%%é"), 401),
         (upgrade(Connection="close"), 400),
         (upgrade(Sec_WebSocket_Version="8"), 426),
-        (upgrade(Sec_WebSocket_Extensions="permessage-deflate; server_max_window_bits=x"), 101),
+        (upgrade(Sec_WebSocket_Key="c2hvcnQ="), 400),
+        (upgrade(Sec_WebSocket_Key="!" * 22 + "=="), 400),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -63,6 +64,27 @@ async def test_a_bad_request_gets_its_status_and_harms_nothing(head, status, cap
         assert (await http(server, head))[0] == status
         assert (await http(server, get("/health")))[0] == 200
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("parameters", "taken"),
+    [
+        ("", True),
+        ('; client_max_window_bits; server_max_window_bits="10"', True),
+        ("; server_max_window_bits=x", False),
+        ("; server_max_window_bits", False),
+        ("; client_max_window_bits=16", False),
+        ("; server_no_context_takeover=1", False),
+        ("; client_no_context_takeover; client_no_context_takeover", False),
+        ("; colour=blue", False),
+    ],
+)
+async def test_a_malformed_offer_to_compress_is_declined(parameters, taken):
+    async with served() as (_, server):
+        status, headers, _ = await http(
+            server, upgrade(Sec_WebSocket_Extensions=f"permessage-deflate{parameters}")
+        )
+        assert (status, "sec-websocket-extensions" in headers) == (101, taken)
 
 
 async def test_a_port_in_use_is_named():

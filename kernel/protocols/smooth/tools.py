@@ -31,7 +31,11 @@ async def _request(kind: Kind, /, **arguments: Json) -> Json:
         return {"mode": "conversational", **details, "reason": reason, "instructions": _IN_WORDS}
     try:
         values = await turn.ask(
-            reason, kind.values_schema, check=lambda given: dict(kind.review(spec, given)[1]), details=details, timeout=QUESTION_SECONDS
+            reason,
+            kind.values_schema,
+            check=lambda given: dict(kind.review(spec, given)[1]),
+            details=details,
+            timeout=QUESTION_SECONDS,
         )
     except AskDeclined:
         return _DECLINED
