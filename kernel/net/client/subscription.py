@@ -6,20 +6,13 @@ from typing import Self
 import trio
 
 from ... import aio
-from ...core.codec import event_from_json
+from ...core.codec import known_events
 from ...core.errors import InvalidInput, KernelError
-from ...core.events import EVENT_TYPES, Event
+from ...core.events import Event
 from ...core.values import Json, check_count, check_name
 from ...runtime.interface import Subscription
 from .channel import Channel, error_from
 from .supervisor import Supervisor
-
-_KNOWN = {kind.__name__.lower() for kind in EVENT_TYPES}
-
-
-def _is_known(event: Json) -> bool:
-    """A newer server may send kinds of event that this client passes over."""
-    return event["type"].replace("_", "") in _KNOWN
 
 
 class RemoteSubscription(Subscription):
@@ -103,7 +96,7 @@ class RemoteSubscription(Subscription):
             channel.forget(id)
         else:
             try:
-                events = [event_from_json(data) for data in message["events"] if _is_known(data)]
+                events = known_events(message["events"])
             except InvalidInput as error:
                 # Reconnecting would only bring the same event again.
                 self._error = InvalidInput(f"the server may be newer than this client: {error}")
