@@ -56,6 +56,8 @@ def hints(owner: Any) -> dict[str, Any]:
 
 def unwrap(kind: Any) -> tuple[Any, tuple[Any, ...]]:
     """The type behind any aliases and qualifiers, and what `Annotated` says about it."""
+    if type(kind) is type:
+        return kind, ()
     origin, args = get_origin(kind) or kind, get_args(kind)
     if origin is Annotated:
         inner, notes = unwrap(args[0])
@@ -85,11 +87,22 @@ def is_named_tuple(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-def fields(kind: Any) -> list[Field]:
-    """Those of a record, `TypedDict` or named tuple. A generic one's have its arguments filled in."""
+def fields(kind: Any, *, lenient: bool = False) -> list[Field]:
+    """Those of a record, `TypedDict` or named tuple. A generic one's have its arguments filled in.
+
+    If `lenient`, a class whose annotations cannot be evaluated yet has fields of any type.
+    """
     cls = get_origin(kind) or kind
+    try:
+        found = _typed_fields(cls)
+    except InvalidInput:
+        if not lenient:
+            raise
+        return _fields(
+            cls, dict.fromkeys((n for base in cls.__mro__ for n in inspect.get_annotations(base)), Any)
+        )
     given = dict(zip(getattr(cls, "__parameters__", ()), get_args(kind), strict=False))
-    return [f._replace(kind=_filled(f.kind, given)) for f in _fields(cls)] if given else _fields(cls)
+    return [field._replace(kind=_filled(field.kind, given)) for field in found] if given else found
 
 
 def _filled(kind: Any, given: dict[Any, Any]) -> Any:
@@ -99,8 +112,11 @@ def _filled(kind: Any, given: dict[Any, Any]) -> Any:
 
 
 @cache
-def _fields(cls: Any) -> list[Field]:
-    kinds = hints(cls)
+def _typed_fields(cls: Any) -> list[Field]:
+    return _fields(cls, hints(cls))
+
+
+def _fields(cls: Any, kinds: dict[str, Any]) -> list[Field]:
     if is_typed_dict(cls):
         return [
             Field(name, kind, _is_required(kind, name in cls.__required_keys__))

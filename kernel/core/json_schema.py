@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+import orjson
+
 from .errors import InvalidInput
-from .values import Json
+from .values import Json, has_long_numbers
 
 Schema = dict[str, Any]
 Path = tuple[str | int, ...]
@@ -47,12 +49,8 @@ def dotted(path: Path) -> str:
 
 def _named(error: Any) -> Iterator[tuple[Path, str]]:
     path = tuple(error.instance_path)
-    # Of a union's options, one that at least has the right type is the one that was meant.
-    meant = [
-        errors
-        for errors in getattr(error.kind, "context", ())
-        if not any(hasattr(each.kind, "types") and tuple(each.instance_path) == path for each in errors)
-    ]
+    options = getattr(error.kind, "context", ())
+    meant = [errors for errors in options if not any(_rules_out(each, len(path)) for each in errors)]
     if len(meant) == 1 and meant[0]:
         for inner in meant[0]:
             yield from _named(inner)
@@ -62,6 +60,12 @@ def _named(error: Any) -> Iterator[tuple[Path, str]]:
         yield from (((*path, name), "is not a known field") for name in unexpected)
     else:
         yield path, error.message if len(error.message) < 300 else "…" + error.message[-200:]
+
+
+def _rules_out(error: Any, depth: int) -> bool:
+    """Whether a union's option was not the one meant: it is of another type, or has another tag."""
+    below = len(error.instance_path) - depth
+    return hasattr(error.kind, "expected_value") if below == 1 else not below and hasattr(error.kind, "types")
 
 
 def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
@@ -103,7 +107,8 @@ def rounded(value: Json, schema: Schema) -> dict[str, str]:
             found[dotted(path)] = f"{number} is not exact; write out its digits"
         return number
 
-    _walk(value, schema, schema, (), check)
+    if has_long_numbers(orjson.dumps(value)):
+        _walk(value, schema, schema, (), check)
     return found
 
 

@@ -16,6 +16,8 @@ _HOOKS = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_
 def is_its_own(thing: Any) -> bool:
     """Whether a class, or a note in `Annotated`, means something to pydantic alone."""
     cls = thing if isinstance(thing, type) else type(thing)
+    if any(base.__module__.startswith("pydantic.v1") for base in cls.__mro__):
+        raise InvalidInput(f"{cls.__name__} is from pydantic.v1, and only pydantic 2 is supported")
     return any(base.__module__.partition(".")[0] in _PACKAGES for base in cls.__mro__) or any(
         hasattr(cls, hook) for hook in _HOOKS
     )

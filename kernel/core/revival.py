@@ -72,6 +72,14 @@ def check_storable(annotation: Any, inside: tuple[Any, ...] = ()) -> None:
         check_storable(part, (*inside, kind))
 
 
+def is_plain(annotation: Any) -> bool:
+    """Whether its values come back from JSON as they were, so that there is nothing to revive."""
+    origin, args = get_origin(annotation) or annotation, get_args(annotation)
+    return (
+        all(map(is_plain, args)) if origin in (list, dict) or is_union(annotation) else origin in _AS_THEY_ARE
+    )
+
+
 def revive(value: Json, annotation: Any, exact: bool = False) -> Any:
     """Whatever does not fit the annotation is returned as it is, never coerced.
 
@@ -90,7 +98,7 @@ def revive(value: Json, annotation: Any, exact: bool = False) -> Any:
     if is_model(cls) or is_record(cls):
         return _record(value, kind, exact)
     if isinstance(value, dict) and is_typed_dict(cls):
-        kinds = {field.name: field.kind for field in fields(kind)}
+        kinds = {field.name: field.kind for field in _fields(kind)}
         items = {name: revive(item, kinds.get(name, Any), exact) for name, item in value.items()}
         return value if all(items[name] is value[name] for name in value) else items
     if isinstance(value, dict) and _is_a(cls, abc.Mapping):
@@ -139,8 +147,10 @@ def _scalar(value: Json, cls: Any) -> Any:
 
 
 def _one_of(value: Json, kinds: list[Any], exact: bool) -> Any:
+    if type(value) in kinds and not isinstance(value, dict | list):
+        return value
     literals = [option for kind in kinds if get_origin(kind) is Literal for option in get_args(kind)]
-    if value in literals or (type(value) in kinds and not isinstance(value, dict | list)):
+    if value in literals:
         return value
     passes = (True,) if exact or any(_is_a(_class_of(kind), abc.Mapping) for kind in kinds) else (True, False)
     options = (revive(value, kind, strictly) for strictly in passes for kind in kinds)
@@ -173,7 +183,7 @@ def _key(name: str, annotation: Any) -> Any:
 def _collection(value: list[Json], kind: Any, exact: bool) -> Any:
     cls, args = _class_of(kind), get_args(kind)
     if is_named_tuple(cls):
-        kinds, cls = [field.kind for field in fields(kind)], cls._make
+        kinds, cls = [field.kind for field in _fields(kind)], cls._make
     elif cls is tuple and args and args[-1] is not ...:
         kinds = list(args)
     else:
@@ -190,7 +200,7 @@ def _collection(value: list[Json], kind: Any, exact: bool) -> Any:
 def _fields(kind: Any) -> list[Field]:
     """The fields that are stored, under the names that they are stored by."""
     if not is_model(kind):
-        return fields(kind)
+        return fields(kind, lenient=True)
     stored = [(name, info) for name, info in kind.model_fields.items() if not info.exclude]
     computed = [
         Field(info.alias or name, Any, False, init=False) for name, info in kind.model_computed_fields.items()
@@ -247,7 +257,7 @@ def _instance(value: dict[str, Json], kind: Any) -> Any:
     # Not through the constructor, whose converters have already had their turn.
     cls = _class_of(kind)
     record = object.__new__(cls)
-    for field in fields(kind):
+    for field in _fields(kind):
         if field.name in value:
             item = revive(value[field.name], field.kind)
         elif field.factory is None:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import enum
+import inspect
 import pathlib
 import uuid
 from collections import abc
@@ -170,6 +171,10 @@ class _Compiler:
         if is_typed_dict(origin):
             return self.keywords(fields(kind), inside)
         if is_record(origin):
+            taken = {field.name for field in fields(kind)}
+            for name, parameter in () if attrs.has(origin) else inspect.signature(origin).parameters.items():
+                if name not in taken and parameter.default is parameter.empty:
+                    raise InvalidInput(f"{kind!r} needs {name}, which is not one of its fields")
             schema, read = self.keywords([field for field in fields(kind) if field.init], inside)
             return Shape(schema, lambda value: _construct(origin, read(value)))
         raise InvalidInput(
@@ -238,7 +243,7 @@ def _is_for_pydantic(kind: Any, notes: tuple[Any, ...]) -> bool:
 def _described(notes: tuple[Any, ...]) -> Schema:
     texts = [getattr(note, "documentation", note) for note in notes]  # As `typing_extensions.Doc` has it.
     for text in texts:
-        if not isinstance(text, str) and not pydantic_types.is_its_own(text):
+        if not isinstance(text, str | None) and not pydantic_types.is_its_own(text):
             raise InvalidInput(
                 f"{text!r} in Annotated would be ignored; use a description or pydantic's Field"
             )

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 import reprlib
 from collections.abc import Mapping
 from decimal import Decimal
@@ -25,6 +26,7 @@ NAME_BYTES = 256
 MAX_DEPTH = 200
 INTEGERS = range(-(2**63), 2**64)  # What the encoder can write, and read back as integers.
 _NUMERALS = bytes.maketrans(b"123456789.E", b"0000000000e")
+_EXPONENT = re.compile(rb"e000*[,\]}\s]")
 _SIMPLER: list[tuple[Any, type]] = [(PurePath | Decimal, str), (tuple, list), (Mapping, dict), (float, float)]
 
 
@@ -130,10 +132,15 @@ def copy(value: object, what: str, limit: int) -> Json:
 def loads(text: str | bytes) -> Json:
     """Parse JSON from outside. Raises `InvalidInput` for a number that would be rounded."""
     value = orjson.loads(text)
-    numerals = (text.encode() if isinstance(text, str) else text).translate(_NUMERALS)
-    if b"0" * 16 in numerals or b"0e-000" in numerals:
+    if has_long_numbers(text.encode() if isinstance(text, str) else text):
         json.loads(text, parse_int=_check_exact, parse_float=_check_exact)
     return value
+
+
+def has_long_numbers(data: bytes) -> bool:
+    """A quick look at JSON for many digits in a row, or an exponent of 10 or more."""
+    numerals = data.translate(_NUMERALS, b"+-")
+    return b"0" * 16 in numerals or bool(_EXPONENT.search(numerals + b","))
 
 
 def _check_exact(text: str) -> None:

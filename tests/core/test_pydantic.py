@@ -44,6 +44,15 @@ class Dog(BaseModel):
     tricks: int = 0
 
 
+class Card(BaseModel):
+    by: Literal["card"]
+    pin: int
+
+
+class Cash(BaseModel):
+    by: Literal["cash"]
+
+
 class Node(BaseModel):
     size: int = Field(le=5)
     children: list[Node] = []
@@ -94,6 +103,14 @@ def problems(tool, **args):
         (Annotated[float, Field(gt=0)], 2, 2.0, 2**53 + 1, ""),
         (Annotated[Decimal, Field(decimal_places=2)], 0.1, Decimal("0.1"), "0.123", ""),
         (Annotated[str, pydantic.AfterValidator(str.upper)], "a", "A", 1, ""),
+        (pydantic.conint(le=50), 50, 50, 51, ""),
+        (
+            Annotated[Card | Cash, Field(discriminator="by")],
+            {"by": "cash"},
+            Cash(by="cash"),
+            {"by": "card"},
+            ".pin",
+        ),
         (list[pydantic.PositiveInt], [1], [1], [1, 0], ".1"),
         (pydantic.HttpUrl, "https://a.example/", pydantic.HttpUrl("https://a.example/"), "nope", ""),
         (Line, {"sku": "A"}, Line(sku="A"), {"sku": "GONE"}, ".sku"),
@@ -145,6 +162,13 @@ def test_a_field_gives_its_parameter_a_default_a_name_and_a_description():
     bound = refund.bind({"order": "A1", "reason": "late", "from": "cash"})
     assert bound() == ("A1", "late", 5, ["new"], "cash")
     assert refund.confirm(**bound.keywords)
+
+
+def test_the_old_pydantic_is_refused_rather_than_ignored():
+    from pydantic import v1
+
+    with pytest.raises(kernel.InvalidInput, match="only pydantic 2"):
+        kernel.tool(lambda amount=v1.Field(le=50): None, name="refund")  # noqa: B008
 
 
 def test_a_model_is_described_without_references():

@@ -145,6 +145,14 @@ def test_a_result_comes_back_as_its_annotated_type(kind, value):
     assert (restored, type(restored)) == (value, type(value))
 
 
+def test_a_record_may_name_a_type_that_is_only_imported_for_checking():
+    @dataclass
+    class Note:
+        text: "Unknown"  # noqa: F821
+
+    assert returning(Note).restore(stored(Note("a"))) == Note("a")
+
+
 def test_a_model_that_a_deploy_changed_still_takes_its_old_result():
     cls = pydantic.create_model("M", count=(int, Field(le=1)), day=(datetime.date, ...), new=(str, "x"))
     restored = returning(cls).restore({"count": 5, "day": "2030-05-01", "gone": 1})

@@ -67,8 +67,9 @@ class Tool:
             kinds = _hints(annotated, needed=schema is None)
             fields = _parameters(function, kinds) if schema is None else None
             self._form = _PlainForm(schema) if fields is None else Form.of_fields(fields)
-            self._returns = _awaited(kinds.get("return", Any))
-            revival.check_storable(self._returns)
+            returns = _awaited(kinds.get("return", Any))
+            revival.check_storable(returns)
+            self._returns = Any if revival.is_plain(returns) else returns
             self.confirm = _rule(confirm, fields) if callable(confirm) else _flag(confirm, "confirm")
         except (InvalidInput, TypeError) as error:
             raise InvalidInput(f"tool {self.name}: {error}") from None
