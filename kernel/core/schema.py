@@ -14,14 +14,13 @@ import attrs
 
 from . import json_schema, pydantic_types, values
 from .annotations import NO_DEFAULT, Field, fields, is_named_tuple, is_record, is_typed_dict, is_union, unwrap
-from .errors import CallerError, InvalidAnswer, InvalidInput, ToolFailed, storable
-from .json_schema import MOST_PROBLEMS, QUIET_DEFAULT
+from .errors import CallerError, InvalidAnswer, InvalidInput
+from .json_schema import QUIET_DEFAULT
 from .json_schema import Checker as Checker
 from .json_schema import Schema as Schema
 from .limits import MIB
+from .validators import Read, construct, read_each
 from .values import Json
-
-Read = abc.Callable[[Json], Any]
 
 
 class Shape(NamedTuple):
@@ -81,7 +80,7 @@ class Form:
         """Raises `InvalidAnswer`, or whatever a faulty validator raises."""
         if problems := self._checker.problems(value) or json_schema.rounded(value, self._schema):
             raise InvalidAnswer(problems)
-        return _each([("", self._read, value)])[0]
+        return read_each([("", self._read, value)])[0]
 
 
 def _form(kind: Any) -> Form:
@@ -158,14 +157,14 @@ class _Compiler:
             make = _COLLECTIONS[origin]
             return Shape(
                 {"type": "array", "items": item.schema},
-                lambda value: make(_each((n, item.read, each) for n, each in enumerate(value))),
+                lambda value: make(read_each((n, item.read, each) for n, each in enumerate(value))),
             )
         if origin in (dict, abc.Mapping) and (not args or unwrap(args[0]) == (str, ())):
             item = self.shape(args[1] if args else Any, inside)
             return Shape(
                 {"type": "object", "additionalProperties": item.schema if args else True},
                 lambda value: dict(
-                    zip(value, _each((k, item.read, v) for k, v in value.items()), strict=True)
+                    zip(value, read_each((k, item.read, v) for k, v in value.items()), strict=True)
                 ),
             )
         if is_typed_dict(origin):
@@ -176,7 +175,7 @@ class _Compiler:
                 if name not in taken and parameter.default is parameter.empty:
                     raise InvalidInput(f"{kind!r} needs {name}, which is not one of its fields")
             schema, read = self.keywords([field for field in fields(kind) if field.init], inside)
-            return Shape(schema, lambda value: _construct(origin, read(value)))
+            return Shape(schema, lambda value: construct(origin, read(value)))
         raise InvalidInput(
             f"{kind!r} has no JSON Schema; use JSON types, an enum, a dataclass, or a pydantic model"
         )
@@ -191,7 +190,7 @@ class _Compiler:
             for n, option in enumerate(options):
                 try:
                     if not checker(n).problems(value):
-                        return _each([("", option.read, value)])[0]
+                        return read_each([("", option.read, value)])[0]
                 except InvalidAnswer as refusal:
                     refusals.append(refusal.errors)
             raise InvalidAnswer(refusals[0])
@@ -221,7 +220,7 @@ class _Compiler:
             required += [key] * needed
 
         def read(value: Json) -> dict[str, Any]:
-            items = _each((key, shapes[key].read, item) for key, item in value.items())
+            items = read_each((key, shapes[key].read, item) for key, item in value.items())
             given = dict(zip(map(names.__getitem__, value), items, strict=True))
             return given | {name: default() for name, default in defaults.items() if name not in given}
 
@@ -272,59 +271,5 @@ def _row(items: list[Shape], make: abc.Callable[[list[Any]], Any]) -> Shape:
     size = {"minItems": len(items), "maxItems": len(items)}
     return Shape(
         {"type": "array", "prefixItems": [item.schema for item in items]} | size,
-        lambda value: make(_each((n, items[n].read, each) for n, each in enumerate(value))),
+        lambda value: make(read_each((n, items[n].read, each) for n, each in enumerate(value))),
     )
-
-
-def _each(parts: abc.Iterable[tuple[str | int, Read, Json]]) -> list[Any]:
-    """Read every part, so that a form can show all that is wrong. A validator refuses as in pydantic."""
-    found: list[Any] = []
-    problems: dict[str, str] = {}
-    for name, read, value in parts:
-        try:
-            found.append(read(value))
-        except InvalidAnswer as error:
-            problems |= {f"{name}.{inner}".strip("."): text for inner, text in error.errors.items()}
-        except (ValueError, AssertionError, ToolFailed, TypeError) as error:
-            # attrs' own validators put the message first and the attribute after it.
-            of_attrs = len(error.args) > 1 and isinstance(error.args[1], attrs.Attribute)
-            if isinstance(error, TypeError) and not of_attrs:
-                raise
-            problems[str(name)] = storable(str(error.args[0] if of_attrs else error)) or "is not valid"
-        if len(problems) >= MOST_PROBLEMS:
-            break
-    if problems:
-        raise InvalidAnswer(problems)
-    return found
-
-
-def _construct(cls: Any, given: dict[str, Any]) -> Any:
-    if not attrs.has(cls):
-        return cls(**given)
-    try:
-        return cls(**{field.alias: given[field.name] for field in attrs.fields(cls) if field.name in given})
-    except (ValueError, AssertionError, TypeError):
-        _blame_fields(cls, given)
-        raise
-
-
-def _blame_fields(cls: Any, given: dict[str, Any]) -> None:
-    """The constructor stops at the first bad field, so the validators are run again on a draft."""
-    twin = attrs.make_class(
-        cls.__name__,
-        {
-            f.name: attrs.field(
-                default=f.default, converter=f.converter, alias=f.name, init=f.init, kw_only=True
-            )
-            for f in attrs.fields(cls)
-        },
-    )
-    draft = object.__new__(cls)
-    converters = {
-        f.name: f.converter for f in attrs.fields(cls) if not isinstance(f.converter, attrs.Converter | None)
-    }
-    _each((name, converters[name], value) for name, value in given.items() if name in converters)
-    for name, value in vars(twin(**given)).items():
-        object.__setattr__(draft, name, value)
-    checked = [f for f in attrs.fields(cls) if f.validator and hasattr(draft, f.name)]
-    _each((f.name, partial(f.validator, draft, f), getattr(draft, f.name)) for f in checked)
