@@ -22,11 +22,13 @@ For users' code, which the kernel runs from Trio:
 - `pinned(function)` fixes it to the side that is running now, unless it is marked. Use it before crossing.
 - `async with entered(start)` is `async with start()`, on the side of `start`.
 
+`Wakeup` and `checkpoint_if_cancelled` work on both sides with no crossing. `tasks` says on whose behalf code runs.
 `run(function)` is `trio.run` for a program whose users' code is asyncio.
 """
 
 from .sides import (
     call,
+    check_runnable,
     either_side,
     either_side_context,
     entered,
@@ -39,10 +41,14 @@ from .sides import (
     side_of,
 )
 from .state import Side
+from .waiting import Wakeup, checkpoint_if_cancelled
 
 __all__ = [
     "Side",
+    "Wakeup",
     "call",
+    "check_runnable",
+    "checkpoint_if_cancelled",
     "either_side",
     "either_side_context",
     "entered",

@@ -11,6 +11,7 @@ import outcome
 import trio
 
 from ..core.errors import InvalidInput
+from . import task_factory
 from .state import Side, this_thread
 
 T = TypeVar("T")
@@ -74,6 +75,7 @@ class Guest:
 
     def detach(self) -> None:
         self.ended = True
+        task_factory.uninstall(self.loop)
         _thread.guest, this_thread.side = None, "trio"
 
 

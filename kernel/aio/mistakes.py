@@ -24,8 +24,8 @@ def name_of(function: object) -> str:
     return getattr(function, "__name__", None) or type(function).__name__
 
 
-def explain(error: BaseException, function: object, side: Side, has_asyncio: bool) -> None:
-    """Raise a clearer error if this one shows that `function` is not code for `side`."""
+def explain(error: BaseException, name: str, side: Side, has_asyncio: bool) -> None:
+    """Raise a clearer error if this one shows that the function `name` is not code for `side`."""
     if not any(
         type(leaf) in (RuntimeError, TypeError, AttributeError) and sign in str(leaf)
         for leaf in leaves(error)
@@ -37,4 +37,4 @@ def explain(error: BaseException, function: object, side: Side, has_asyncio: boo
     else:
         remedy = "mark it with @kernel.on_asyncio" if has_asyncio else USE_ASYNCIO
         problem = f"uses asyncio, but it ran on Trio: {remedy}"
-    raise InvalidInput(f"{name_of(function)} {problem}") from error
+    raise InvalidInput(f"{name} {problem}") from error

@@ -90,6 +90,14 @@ def side_of(*things: object) -> Side:
     return this_thread.side
 
 
+def check_runnable(function: object) -> None:
+    """Refuse asyncio code in a program that has no asyncio loop."""
+    if _mark_of(function) == "asyncio":
+        from .to_asyncio import guest_for
+
+        guest_for(function)
+
+
 def pinned(function: Callable[..., T]) -> Callable[..., T]:
     """`function`, as code of the side that is running now, unless it has a marker."""
     side: Side = "trio" if in_trio_task() else "asyncio"
@@ -98,7 +106,7 @@ def pinned(function: Callable[..., T]) -> Callable[..., T]:
     return _marked(partial(function), side)
 
 
-async def call(function: Callable[..., Any], *args: Any, side: Side | None = None) -> Any:
+async def call(function: Callable[..., Any], *args: Any, side: Side | None = None, name: str = "") -> Any:
     """From Trio, run a user's function on its side, and await what it returns if that can be awaited."""
     side = side or _mark_of(function) or this_thread.side
     try:
@@ -109,7 +117,7 @@ async def call(function: Callable[..., Any], *args: Any, side: Side | None = Non
         value = function(*args)
         return await value if inspect.isawaitable(value) else value
     except Exception as error:
-        mistakes.explain(error, function, side, this_thread.side == "asyncio")
+        mistakes.explain(error, name or mistakes.name_of(function), side, this_thread.side == "asyncio")
         raise
 
 

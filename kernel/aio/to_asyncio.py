@@ -13,7 +13,7 @@ import outcome
 import trio
 
 from ..core.errors import InvalidInput, OutcomeUnknown
-from . import mistakes
+from . import mistakes, task_factory, tasks
 from .guest import Guest, current_guest
 
 T = TypeVar("T")
@@ -41,15 +41,23 @@ def owning_nursery() -> trio.Nursery | None:
     return None if owner is None else owner.nursery
 
 
-async def run_on_asyncio(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Run it as an asyncio task. A Trio cancel cancels that task, and waits for it."""
+def guest_for(function: object) -> Guest:
     if (guest := current_guest()) is None:
         raise InvalidInput(f"{mistakes.name_of(function)} is asyncio code: {mistakes.USE_ASYNCIO}")
+    return guest
+
+
+async def run_on_asyncio(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Run it as an asyncio task. A Trio cancel cancels that task, and waits for it."""
+    guest = guest_for(function)
+    task_factory.install(guest.loop)
     async with trio.open_nursery() as nursery:
         owner, context = Owner(nursery), copy_context()
         context.run(_owner.set, owner)
         task = guest.start(_run(function, args), context)
+        tasks.stand_ins[task] = tasks.current_task()
         raise_cancel = await _wait(guest, task)
+        del tasks.stand_ins[task]
         owner.nursery = None
         if nursery.child_tasks:
             nursery.cancel_scope.cancel()
@@ -131,7 +139,7 @@ async def held_on_asyncio(start: Callable[[], AbstractAsyncContextManager[T]]) -
         try:
             await run_on_asyncio(hold, (started,))
         except Exception as error:
-            mistakes.explain(error, start, "asyncio", True)
+            mistakes.explain(error, mistakes.name_of(start), "asyncio", True)
             raise
 
     async with trio.open_nursery() as nursery:

@@ -10,6 +10,7 @@ import outcome
 import trio
 
 from .guest import Guest, join
+from .tasks import Task, stand_ins
 from .to_asyncio import owning_nursery
 
 T = TypeVar("T")
@@ -50,13 +51,16 @@ class Crossing(Generic[T]):
         self._guest = guest
         self._waiter: _Waiter | None = None
         guest.visitors[self] = None
-        name = getattr(function, "func", function)
+        name, caller = getattr(function, "func", function), asyncio.current_task()
+        work = self._run, function, stand_ins.get(caller, caller)
         if owned and (nursery := owning_nursery()) is not None:
-            nursery.start_soon(self._run, function, name=name)
+            nursery.start_soon(*work, name=name)
         else:
-            trio.lowlevel.spawn_system_task(self._run, function, name=name, context=copy_context())
+            trio.lowlevel.spawn_system_task(*work, name=name, context=copy_context())
 
-    async def _run(self, function: Callable[[], Awaitable[T]]) -> None:
+    async def _run(self, function: Callable[[], Awaitable[T]], caller: Task) -> None:
+        task = trio.lowlevel.current_task()
+        stand_ins[task] = caller
         try:
             with self.scope:
                 self.result = outcome.Value(await function())
@@ -70,6 +74,8 @@ class Crossing(Generic[T]):
             raise
         except BaseException as error:
             self.result = outcome.Error(error)
+        finally:
+            del stand_ins[task]
         self._guest.release(self)
 
     def tear_down(self) -> None:

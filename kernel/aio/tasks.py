@@ -1,0 +1,67 @@
+"""Tasks as a user counts them. A crossing makes a task on the other loop, but to its caller it is an await."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import trio
+
+Task = Any  # Of either loop.
+
+# It takes asyncio three rounds to wake a task that waits for another, and two more for each task between.
+REACTION_ROUNDS = 8
+
+
+class Birth(NamedTuple):
+    """Where an asyncio task is in the tree of those that one agent, step or tool has started."""
+
+    place: str
+    root: Task
+
+
+stand_ins: dict[Task, Task] = {}  # For each task that a crossing made, the one that awaits it.
+births: WeakKeyDictionary[object, Birth] = WeakKeyDictionary()  # By coroutine.
+
+
+def current_task() -> Task:
+    """From Trio, the task on whose behalf this code runs."""
+    task = trio.lowlevel.current_task()
+    return stand_ins.get(task, task)
+
+
+def has_ended(task: Task) -> bool:
+    if not isinstance(task, trio.lowlevel.Task):
+        return bool(task.done())
+    return task.parent_nursery is None or task not in task.parent_nursery.child_tasks
+
+
+def birth_of(task: Task) -> Birth:
+    """Of an asyncio task. One that a turn did not start has no place and no root."""
+    coroutine = task.get_coro()
+    return births[coroutine] if coroutine in births else Birth("", None)
+
+
+def parent_of(task: Task) -> Task | None:
+    if not isinstance(task, trio.lowlevel.Task):
+        return birth_of(task).root
+    parent = task.parent_nursery and task.parent_nursery.parent_task
+    return stand_ins.get(parent, parent)
+
+
+def after_reaction(callback: Callable[[], object]) -> bool:
+    """If the current task is asyncio's, call back once those that wait for it have had time to wake.
+
+    Otherwise they could not tell which of two tasks had finished first. Returns whether it will call.
+    """
+    if isinstance(task := current_task(), trio.lowlevel.Task):
+        return False
+    loop = task.get_loop()
+
+    def count_down(rounds: int) -> None:
+        if rounds:
+            loop.call_soon(count_down, rounds - 1)
+        elif trio.lowlevel.in_trio_run():
+            callback()
+
+    count_down(REACTION_ROUNDS)
+    return True
