@@ -6,7 +6,7 @@ from typing import Self
 
 import trio
 
-from ...core.errors import InvalidCursor, InvalidInput, KernelError, UnknownTurn
+from ...core.errors import InvalidCursor, InvalidInput, KernelError, StoreError, UnknownTurn
 from ...core.events import Event, TurnAccepted, TurnEnded
 from ...core.rows import unpack
 from ...core.values import check_count, check_name
@@ -86,6 +86,7 @@ class LogSubscription(Subscription):
                 return self
             head = await self._hub.archive.head(self._name, self._uid)
             self._stored = max(self._stored, head.seq)  # A commit may have overtaken the read.
+            self._behind |= not head.summary
             if after is not None and after > self._stored:
                 raise InvalidCursor(f"session {self._name!r} has {self._stored} events, so none is {after}")
             if self._turn is None:
@@ -181,6 +182,8 @@ class LogSubscription(Subscription):
         known = max(self._stored, self._cursor)
         try:
             head = await self._hub.archive.head(self._name, self._uid)
+            if not head.summary:
+                raise StoreError(f"the store is corrupt: session {self._name!r} can take no more events")
             if head.seq < known:
                 raise InvalidCursor(
                     f"session {self._name!r} has lost the events after {head.seq}, "

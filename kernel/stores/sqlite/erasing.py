@@ -12,6 +12,7 @@ import struct
 from collections.abc import Iterator
 
 from .files import StoreFiles
+from .schema import is_error
 
 log = logging.getLogger("kernel")
 
@@ -37,7 +38,7 @@ def remove_rows(db: sqlite3.Connection, ids: list[int]) -> Iterator[None]:
                 while db.execute(delete, (str(group),)).rowcount:
                     yield
             except sqlite3.DatabaseError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_CORRUPT"):
+                if not is_error(error, "CORRUPT"):
                     raise
                 if len(group) > 1:
                     groups += ([id] for id in group)

@@ -77,6 +77,11 @@ PRAGMA journal_size_limit = 33554432;
 """
 
 
+def is_error(error: Exception, *codes: str) -> bool:
+    """Whether SQLite raised it with one of these codes, such as BUSY, or a refinement of one."""
+    return getattr(error, "sqlite_errorname", "").startswith(tuple(f"SQLITE_{code}" for code in codes))
+
+
 def check_library() -> None:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         have, need = (".".join(map(str, v)) for v in (sqlite3.sqlite_version_info, OLDEST_SQLITE))

@@ -17,7 +17,7 @@ from ...core.errors import KernelClosed, StoreError
 from ..base import Append, Head, OpenAsk, Stored, within
 from . import schema
 from .worker import Worker
-from .writer import TEND_SECONDS, Writer, is_busy
+from .writer import TEND_SECONDS, Writer
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class SqliteStore:
                     raise StoreError(f"cannot open the store {path}: there is no such file")
                 store = await trio.to_thread.run_sync(partial(cls, path, create=create, write=write))
             except (OSError, ValueError, sqlite3.Error) as error:
-                if not is_busy(error):
+                if not schema.is_error(error, "BUSY"):
                     raise StoreError(f"cannot open the store {location}: {_cause(error)}") from error
                 if not warned:
                     log.warning("waiting for another program to unlock the store %s", path)
@@ -142,7 +142,7 @@ class SqliteStore:
                 result = await self._writing.run(partial(change, writer), quick=quick)
             except sqlite3.Error as error:
                 self._check(writer)
-                if not is_busy(error):
+                if not schema.is_error(error, "BUSY"):
                     raise StoreError(f"cannot write to the store {self._path}: {_cause(error)}") from error
                 if not writer.blocked:
                     log.warning("waiting for another program to unlock the store %s", self._path)

@@ -37,10 +37,6 @@ _REMOVE_ASKS = (
 )
 
 
-def is_busy(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-
-
 class _Outdated(Exception):
     """Another program has changed a session since we wrote it."""
 
@@ -80,7 +76,7 @@ class Writer:
             self.recent.clear()
             return self.append(appends)
         except sqlite3.DatabaseError as error:
-            if not error.sqlite_errorname.startswith(("SQLITE_CONSTRAINT", "SQLITE_CORRUPT")):
+            if not schema.is_error(error, "CONSTRAINT", "CORRUPT"):
                 raise
             damaged = {append.head.name for append in appends if append.epoch and not self._fits(append)}
             if not damaged:
@@ -281,7 +277,7 @@ class Writer:
         except StoreError:
             self._rescue()
         except (sqlite3.Error, OSError) as error:
-            self.blocked = is_busy(error)
+            self.blocked = schema.is_error(error, "BUSY")
         return TEND_SECONDS
 
     def _rescue(self) -> None:
