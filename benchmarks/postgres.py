@@ -2,8 +2,9 @@
 
 import os
 import statistics
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +15,17 @@ from tests.postgres import Server, query
 from tests.support import until
 
 from .harness import OURS, PEERS, Figures, command, interleave, measure, server
-from .streaming import TOKENS_PER_SECOND
-from .turns import converse_all, lookup
-from .workload import ARGUMENTS, TOKENS
+from .workload import cpu_seconds
 
 SESSIONS = 100
 ASKS = 500
-STREAMED_TURNS = 5
+# A Python with another release installed, to compare streaming with.
+EARLIER = os.environ.get("BENCH_EARLIER_PYTHON")
+STREAMS = {
+    "100 streams of 1 s on two nodes": {"nodes": 2, "sessions": 100, "turns": 5, "tokens": 50, "rate": 50},
+    "100 streams of 5 s on two nodes": {"nodes": 2, "sessions": 100, "turns": 2, "tokens": 500, "rate": 100},
+    "one stream of 5 s": {"nodes": 1, "sessions": 1, "turns": 2, "tokens": 500, "rate": 100},
+}
 TOKEN = "a token for the benchmark"
 
 _COUNTERS = """
@@ -61,25 +66,44 @@ def ours(database: Server, sessions: int, turns: int) -> Figures:
     return _with_costs(database, sessions * turns, run)
 
 
-async def streamer(turn: kernel.Turn) -> None:
-    await turn.call(lookup, ARGUMENTS)
-    for token in TOKENS:
-        await turn.say(token)
-        await trio.sleep(1 / TOKENS_PER_SECOND)
+def _used(database: Server, url: str) -> tuple[float, float]:
+    """Milliseconds of CPU that the server's running processes have used, and its bytes of WAL."""
+    children = Path(f"/proc/{database.pid}/task/{database.pid}/children").read_text().split()
+    seconds = sum(cpu_seconds(int(pid)) for pid in children)
+    return 1000 * seconds, float(query(url, "SELECT pg_current_wal_lsn() - '0/0'")[0][0])
 
 
-async def _stream(store: str) -> Figures:
-    async with (
-        kernel.open_kernel(streamer, store=store) as one,
-        kernel.open_kernel(streamer, store=store) as other,
-    ):
-        await converse_all([await k.session() for k in (one, other) * (SESSIONS // 2)], STREAMED_TURNS)
-    return {}
+def streamed(database: Server, python: str, load: dict[str, int]) -> Figures:
+    """What a streaming turn costs the database, on the release that `python` has installed."""
+    url, script = database.new_database(), Path(__file__).with_name("postgres_streaming.py")
+    line = [python, "-P", script, f"--store={url}", *(f"--{name}={value}" for name, value in load.items())]
+    readings = []
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        assert child.stdin and child.stdout
+        while child.stdout.readline():
+            readings.append(_used(database, url))
+            child.stdin.write(b"\n")
+    (cpu, wal), (cpu_after, wal_after) = readings
+    turns = load["sessions"] * load["turns"]
+    ((size,),) = query(url, "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
+    return {"cpu": (cpu_after - cpu) / turns, "wal": (wal_after - wal) / turns, "bytes": float(size) / turns}
 
 
-def streamed(database: Server) -> Figures:
-    """The standard turn at a model's pace, on two nodes, which must tell each other of every commit."""
-    return _with_costs(database, SESSIONS * STREAMED_TURNS, lambda store: trio.run(_stream, store))
+def streaming_rows(database: Server, rounds: int) -> Iterator[tuple[str, str, str, str]]:
+    pythons = {"ours": OURS} | ({"earlier": EARLIER} if EARLIER else {})
+    for title, load in STREAMS.items():
+        found = interleave(rounds, {name: partial(streamed, database, p, load) for name, p in pythons.items()})
+        for key, now in found["ours"].items():
+            row = f"PostgreSQL: {_COSTS[key]} a turn, {title}", _figure(now)
+            if EARLIER:
+                was = found["earlier"][key]
+                yield *row, f"{_figure(was)} (earlier release)", f"{was / now:.1f}x"
+            else:
+                yield *row, "", ""
+
+
+def _figure(figure: float) -> str:
+    return f"{figure:,.{0 if figure > 100 else 2}f}"
 
 
 def peer(database: Server, name: str) -> Figures:
@@ -129,10 +153,10 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
             "LangGraph": partial(peer, database, "langgraph"),
             "DBOS": partial(peer, database, "dbos"),
             "one": partial(ours, database, 1, 1000),
-            "streamed": partial(streamed, database),
             "latency": partial(latency, database),
         }
         found = interleave(rounds, contenders)
+        streaming = list(streaming_rows(database, rounds))
     rate, table = found["many"]["turns_per_second"], []
     for name in ("LangGraph", "DBOS"):
         theirs = found[name]["turns_per_second"]
@@ -146,9 +170,14 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
         title = f"PostgreSQL: ms until {what}, through the owner / another node"
         table.append((title, f"{direct:.1f} / {forwarded:.1f}", "", f"{forwarded - direct:+.1f} ms"))
     for key, what in _COSTS.items():
-        figures = [found[load][key] for load in ("one", "many", "streamed")]
-        text = " / ".join(f"{figure:,.{0 if figure > 100 else 2}f}" for figure in figures)
+        text = " / ".join(_figure(found[load][key]) for load in ("one", "many"))
         table.append(
-            (f"PostgreSQL: {what} a turn, 1 / {SESSIONS} / {SESSIONS} streaming sessions", text, "", "")
+            (f"PostgreSQL: {what} a turn, 1 / {SESSIONS} sessions", text, "", "")
         )
-    return table
+    return table + streaming
+
+
+if __name__ == "__main__":
+    with Server(durable=True) as only:
+        for streaming_row in streaming_rows(only, 1):
+            print(*streaming_row, sep=" | ", flush=True)
