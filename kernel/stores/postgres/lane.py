@@ -3,7 +3,7 @@
 import contextvars
 import math
 from binascii import a2b_hex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import orjson
@@ -11,7 +11,7 @@ import trio
 
 from ...core.errors import KernelClosed, KernelError, StoreError
 from ...core.values import Json, check_size
-from .link import Database, Link, Unreachable
+from .link import Database, Link, Notice, Unreachable
 from .statement import Statement
 
 IMPATIENT_RETRIES = 3
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 
 
 class _Request:
-    __slots__ = ("argument", "data", "done", "error", "rows", "size", "statement", "tries")
+    __slots__ = ("argument", "data", "done", "error", "notices", "rows", "size", "statement", "tries")
 
     def __init__(self, statement: Statement, argument: Json, data: bytes, done: trio.Event | None) -> None:
         self.statement = statement
@@ -40,6 +40,7 @@ class _Request:
         self.data = data
         self.size = len(self.argument) + len(data)
         self.done = done
+        self.notices: Sequence[Notice] = ()
         self.rows: list[Json] = []
         self.error: KernelError | None = None
         self.tries = 0
@@ -58,15 +59,18 @@ class Lane:
         self._driving: trio.CancelScope | None = None
         self._closed = False
 
-    async def ask(self, statement: Statement, argument: Json, data: bytes = b"") -> Answer:
+    async def ask(
+        self, statement: Statement, argument: Json, data: bytes = b"", notices: Sequence[Notice] = ()
+    ) -> Answer:
         """Waits out an outage if `patient()`. A caller who is cancelled may still have its statement run.
 
-        Only a statement that runs alone takes `data`.
+        Only a statement that runs alone takes `data`, and `notices`, which only its first try sends.
         """
         if self._closed:
             raise KernelClosed("the store is closed")
         done = trio.Event()
         self._add(request := _Request(statement, argument, data, done))
+        request.notices = notices
         try:
             await done.wait()
         finally:
@@ -149,8 +153,11 @@ class Lane:
         for statement, requests in groups.items():
             arguments = b",".join([request.argument for request in requests])
             calls.append((statement, arguments if statement.alone else b"[%b]" % arguments, requests[0].data))
+        notices, batch[0].notices = batch[0].notices, ()
         try:
-            results = await self.link.execute(calls, timeout + batch[0].size / SLOWEST_BYTES_PER_SECOND)
+            results = await self.link.execute(
+                calls, timeout + batch[0].size / SLOWEST_BYTES_PER_SECOND, notices
+            )
         except StoreError as error:
             if len(batch) == 1:
                 return self._finish(batch, error)

@@ -57,6 +57,9 @@ DELETE FROM leases WHERE id = -pg_backend_pid()
 """
 
 
+Notice = tuple[str, str]  # A channel and a payload.
+
+
 class Unreachable(Exception):
     """Worth another try. What was sent may or may not have been committed."""
 
@@ -127,8 +130,14 @@ class Link:
         self.forget_failures()
         return results
 
-    async def execute(self, calls: Sequence[tuple[Statement, bytes, bytes]], timeout: float) -> list[Any]:
-        """Run each statement with its JSON and its bytes, in one transaction. Returns a result for each."""
+    async def execute(
+        self, calls: Sequence[tuple[Statement, bytes, bytes]], timeout: float, notices: Sequence[Notice] = ()
+    ) -> list[Any]:
+        """Run each statement with its JSON and its bytes, in one transaction. Returns a result for each.
+
+        `notices` follow in the same trip, which is what costs the server, but in a transaction of their own:
+        one that notifies holds a database-wide lock until it is on disk, and theirs has nothing to flush.
+        """
 
         def sql(quote: Callable[[bytes], bytes]) -> bytes:
             parts = [
@@ -138,9 +147,13 @@ class Link:
                 self._prepared.add(statement.name)
                 literals = statement.name.encode(), quote(argument), b2a_base64(data, newline=False)
                 parts.append(b"EXECUTE %b(%b, decode($$%b$$, 'base64'))" % literals)
+            if notices:
+                parts = [b"BEGIN", *parts, b"COMMIT"]
+                parts += [b"NOTIFY %b, %b" % (to.encode(), quote(text.encode())) for to, text in notices]
             return b";".join(parts)
 
-        return (await self.query(sql, timeout))[-len(calls) :]
+        results = await self.query(sql, timeout)
+        return results[: -1 - len(notices) if notices else None][-len(calls) :]
 
     async def value(self, sql: bytes, timeout: float) -> Json:
         """The JSON that the last statement selects."""
@@ -228,6 +241,8 @@ async def _exchange(wire: pq.abc.PGconn, sql: bytes, timeout: float) -> list[pq.
         if result.status == pq.ExecStatus.FATAL_ERROR:
             state = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"08").decode()
             message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+            committed = any(earlier.command_status == b"COMMIT" for earlier in results)
             kind = Violation if state.startswith(_VIOLATIONS) else psycopg.DatabaseError
-            raise (Unreachable if state.startswith(_PASSING) else kind)(message.decode(errors="replace"))
+            passing = committed or state.startswith(_PASSING)
+            raise (Unreachable if passing else kind)(message.decode(errors="replace"))
         results.append(result)

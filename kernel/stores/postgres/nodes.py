@@ -50,8 +50,6 @@ LEAVE = alone(
     SELECT json_build_array(1, pg_notify('{NODES_CHANNEL}', node::text)::text) FROM a""",
 )
 
-# Apart from the commit that it reports: a transaction that notifies holds a database-wide lock until it is
-# on disk, and this one has nothing to flush.
 NOTIFY = batched(
     "notify", "channel text, payload text", "r.sent", "SELECT pg_notify(a.channel, a.payload)::text AS sent"
 )

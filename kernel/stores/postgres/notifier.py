@@ -1,10 +1,10 @@
 """Telling other nodes which sessions have changed, and hearing what they tell.
 
-A notification costs the database as much as a commit. So a tail that grows is announced only once another
+A notification wakes a server process for every node. So a tail that grows is announced only once another
 node has shown, by reading that session, that it follows it.
 """
 
-from collections.abc import Collection, Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 import trio
@@ -13,7 +13,7 @@ from ...core.values import NAME_BYTES
 from ..shared import News
 from . import nodes
 from .lane import Lane
-from .link import Link, Unreachable
+from .link import Link, Notice, Unreachable
 
 # A notification holds under 8,000 bytes.
 NAMES_PER_NOTICE = 7900 // (NAME_BYTES + 1)
@@ -35,25 +35,34 @@ class Notifier:
     def renewed(self, live: set[int], owned: Container[str]) -> None:
         if self._alone and len(live) > 1:
             # It announces nothing while alone, and the newcomer was listening before it knew.
-            self._notify(nodes.SESSIONS_CHANNEL)
+            self._send(self._notice(nodes.SESSIONS_CHANNEL))
         self._alone = len(live) == 1
         self._following.clear()
         stale = trio.current_time() - FOLLOW_SECONDS
         self._followed = {name: at for name, at in self._followed.items() if at > stale or name in owned}
 
-    def announce(self, changed: Collection[str], only_grown: Container[str] = ()) -> None:
-        if not self._alone:
-            names = [name for name in changed if name not in only_grown or name in self._followed]
-            for start in range(0, len(names), NAMES_PER_NOTICE):
-                self._notify(nodes.SESSIONS_CHANNEL, *names[start : start + NAMES_PER_NOTICE])
+    def notices(self, changed: Iterable[str], only_grown: Container[str] = ()) -> list[Notice]:
+        """What to send with a commit."""
+        names = [] if self._alone else [n for n in changed if n not in only_grown or n in self._followed]
+        return [
+            self._notice(nodes.SESSIONS_CHANNEL, *names[start : start + NAMES_PER_NOTICE])
+            for start in range(0, len(names), NAMES_PER_NOTICE)
+        ]
+
+    def announce(self, changed: Iterable[str], only_grown: Container[str] = ()) -> None:
+        for notice in self.notices(changed, only_grown):
+            self._send(notice)
 
     def follow(self, holder: int, name: str) -> None:
         if (holder, name) not in self._following:
             self._following.add((holder, name))
-            self._notify(f"{nodes.FOLLOW_CHANNEL}{holder}", name)
+            self._send(self._notice(f"{nodes.FOLLOW_CHANNEL}{holder}", name))
 
-    def _notify(self, channel: str, *names: str) -> None:
-        self._lane.tell(nodes.NOTIFY, {"channel": channel, "payload": "\n".join([str(self._node), *names])})
+    def _notice(self, channel: str, *names: str) -> Notice:
+        return channel, "\n".join([str(self._node), *names])
+
+    def _send(self, notice: Notice) -> None:
+        self._lane.tell(nodes.NOTIFY, {"channel": notice[0], "payload": notice[1]})
 
     async def listen(self) -> News:
         own = [f"{channel}{self._node}" for channel in (nodes.MAIL_CHANNEL, nodes.FOLLOW_CHANNEL)]

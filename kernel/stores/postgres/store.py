@@ -93,8 +93,9 @@ class PostgresStore(SharedStore):
         refused: set[str] = set()
         repeated = False
         for commit in commits:
+            notices = self._notifier.notices(commit.names, commit.grown)
             try:
-                answer = await lane.ask(commit.statement, commit.request, bytes(commit.data))
+                answer = await lane.ask(commit.statement, commit.request, bytes(commit.data), notices)
             except Violation as error:
                 refused |= await self._isolate_damage([by_name[name] for name in commit.names], error)
                 repeated = True
@@ -103,7 +104,9 @@ class PostgresStore(SharedStore):
             repeated |= answer.repeated
             if self.joined and not copying:
                 self._tails.update((name, tail) for name, tail in commit.tails.items() if name not in refused)
-            self._notifier.announce(commit.names, commit.grown)
+            # A node or a follower may have come while the commit was under way.
+            if answer.repeated or notices != self._notifier.notices(commit.names, commit.grown):
+                self._notifier.announce(commit.names, commit.grown)
         return refused, repeated
 
     async def _isolate_damage(self, appends: list[Append], error: Violation) -> set[str]:
