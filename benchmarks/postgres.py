@@ -21,10 +21,14 @@ SESSIONS = 100
 ASKS = 500
 # A Python with another release installed, to compare streaming with.
 EARLIER = os.environ.get("BENCH_EARLIER_PYTHON")
+# Sessions begin at random over `spread` seconds, and say `rate` tokens a second.
+_LOAD = {"nodes": 2, "sessions": 100, "turns": 2, "tokens": 500, "rate": 100, "spread": 1}
+_SHORT = _LOAD | {"turns": 5, "tokens": 50, "rate": 50}
 STREAMS = {
-    "100 streams of 1 s on two nodes": {"nodes": 2, "sessions": 100, "turns": 5, "tokens": 50, "rate": 50},
-    "100 streams of 5 s on two nodes": {"nodes": 2, "sessions": 100, "turns": 2, "tokens": 500, "rate": 100},
-    "one stream of 5 s": {"nodes": 1, "sessions": 1, "turns": 2, "tokens": 500, "rate": 100},
+    "100 streams of 1 s, in step": _SHORT | {"spread": 0},
+    "100 streams of 1 s": _SHORT,
+    "100 streams of 5 s": _LOAD,
+    "400 streams of 5 s": _LOAD | {"sessions": 400, "tokens": 250, "rate": 50},
 }
 TOKEN = "a token for the benchmark"
 
@@ -92,7 +96,9 @@ def streamed(database: Server, python: str, load: dict[str, int]) -> Figures:
 def streaming_rows(database: Server, rounds: int) -> Iterator[tuple[str, str, str, str]]:
     pythons = {"ours": OURS} | ({"earlier": EARLIER} if EARLIER else {})
     for title, load in STREAMS.items():
-        found = interleave(rounds, {name: partial(streamed, database, p, load) for name, p in pythons.items()})
+        found = interleave(
+            rounds, {name: partial(streamed, database, p, load) for name, p in pythons.items()}
+        )
         for key, now in found["ours"].items():
             row = f"PostgreSQL: {_COSTS[key]} a turn, {title}", _figure(now)
             if EARLIER:
@@ -171,9 +177,7 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
         table.append((title, f"{direct:.1f} / {forwarded:.1f}", "", f"{forwarded - direct:+.1f} ms"))
     for key, what in _COSTS.items():
         text = " / ".join(_figure(found[load][key]) for load in ("one", "many"))
-        table.append(
-            (f"PostgreSQL: {what} a turn, 1 / {SESSIONS} sessions", text, "", "")
-        )
+        table.append((f"PostgreSQL: {what} a turn, 1 / {SESSIONS} sessions", text, "", ""))
     return table + streaming
 
 

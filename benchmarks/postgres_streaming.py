@@ -5,6 +5,7 @@ It imports nothing else of this checkout, so that it also runs on another releas
 
 import argparse
 import contextlib
+import pydoc_data.topics
 import random
 
 import trio
@@ -18,7 +19,9 @@ async def lookup(id: str) -> str:
 
 
 async def main(args: argparse.Namespace) -> None:
-    tokens = [f"tok{number % 100:02} " for number in range(args.tokens)]
+    # Prose, which compresses no better than a model's does.
+    words = pydoc_data.topics.topics["execmodel"].split()
+    tokens = [f"{word} " for word in words[: args.tokens]]
 
     async def agent(turn: kernel.Turn) -> None:
         await turn.call(lookup, {"id": "123"})
@@ -28,7 +31,7 @@ async def main(args: argparse.Namespace) -> None:
             await trio.sleep_until(began + number / args.rate)
 
     async def converse(session: kernel.Session) -> None:
-        await trio.sleep(random.random())  # Users do not speak in step.
+        await trio.sleep(random.uniform(0, args.spread))
         for _ in range(args.turns):
             record = await session.wait(await session.send("where is order 123?"))
             assert (record.status, record.text) == ("completed", "".join(tokens))
@@ -51,6 +54,6 @@ async def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", required=True)
-    for option in ("nodes", "sessions", "turns", "tokens", "rate"):
+    for option in ("nodes", "sessions", "turns", "tokens", "rate", "spread"):
         parser.add_argument(f"--{option}", type=int, required=True)
     trio.run(main, parser.parse_args())

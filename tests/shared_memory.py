@@ -111,10 +111,6 @@ class MemoryNode(SharedStore):
         await self._travel()
         return await self._store.read_each(name, turns, until, budget)
 
-    async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        await self._travel()
-        return await self._store.read_turns(name, before, until, limit)
-
     async def find(self, name: str, message_id: str) -> Stored | None:
         await self._travel()
         return await self._store.find(name, message_id)

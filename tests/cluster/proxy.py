@@ -6,11 +6,9 @@ import trio
 
 from tests.postgres import shared_server
 
-COMMIT = b"EXECUTE append"
-
 
 class Proxy:
-    """`trap` is applied to the next commit whose message holds `bait`, and `sprung` is set when it has been.
+    """`trap` is applied to the next message that holds `bait`, and `sprung` is set when it has been.
 
     "lose request" and "lose reply" close the connection. "swallow reply" leaves it open and silent. "stall
     request" holds back the last byte, and "stall reply" the whole reply, until `reconnect`.
@@ -30,7 +28,7 @@ class Proxy:
         task_status.started(self)
         await trio.serve_listeners(self._pipe, [listener])
 
-    def set_trap(self, trap, bait=b""):
+    def set_trap(self, trap, bait=b"EXECUTE append"):
         self._trap, self._bait = trap, bait
 
     def admit_none(self):
@@ -54,7 +52,7 @@ class Proxy:
             nonlocal reply_trap
             async for data in client:
                 await self._flowing.wait()
-                if self._trap and COMMIT in data and self._bait in data:
+                if self._trap and self._bait in data:
                     trap, self._trap = self._trap, None
                     if trap == "lose request":
                         return self.sprung.set()

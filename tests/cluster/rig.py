@@ -76,6 +76,8 @@ class Rig:
                         await turn.call(slow, {"gate": gate})
                     case ["wait", gate]:
                         await self.gates[gate].wait()
+                    case ["say", text]:
+                        await turn.say(text)
                     case ["confirm"]:
                         await turn.confirm("Go on?")
                     case ["ask"]:

@@ -9,7 +9,8 @@ import kernel
 from kernel.stores.postgres import store as postgres
 from kernel.testing import check_log
 from tests.postgres import query, shared_server
-from tests.support import eventually, first, whole_log
+from tests.stores.test_contract import creation, row
+from tests.support import eventually, first, until, whole_log
 
 pytestmark = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 
@@ -42,6 +43,43 @@ async def test_a_fork_whose_reply_was_lost_succeeds(rig):
     copy = await session.fork(turn, name="copy")
     assert a.link.sprung.is_set()
     assert await whole_log(copy) == await whole_log(session)
+
+
+async def test_an_import_whose_last_reply_was_lost_succeeds(rig):
+    async def parts():
+        for name in "xyz":
+            yield creation(name, [row(1)])
+
+    a = await rig.boot("a")
+    a.link.set_trap("lose reply", b"unique_violation")
+    assert await a.store.insert(parts()) is None
+    assert a.link.sprung.is_set()
+    assert sorted(head.name for head in await a.store.heads(None, None, 9)) == ["x", "y", "z"]
+
+
+async def test_a_damaged_session_harms_no_other_and_can_be_deleted(rig):
+    a = await rig.boot("a")
+    damaged, sound = await a.session("damaged"), await a.session("sound")
+    await damaged.wait(await damaged.send("hello"))
+    query(rig.url, "UPDATE turn_kernel.sessions SET logged = 0 WHERE name = 'damaged'")
+    turn = await sound.send("wait:g")
+    with pytest.raises(kernel.StoreError, match="corrupt"):
+        await damaged.send("again")
+    rig.gates["g"].set()
+    assert ((await sound.wait(turn)).attempts, a.healthy) == (1, True)
+    await damaged.delete()
+    assert [info.name for info in await a.sessions()] == ["sound"]
+
+
+async def test_a_follower_on_another_node_hears_each_piece_without_polling(rig):
+    rig.lease = 600
+    a, b = await rig.boot("a"), await rig.boot("b")
+    await (await a.session("s")).send("say:one wait:1 say:two wait:2 say:three wait:3")
+    with trio.fail_after(60):
+        async with (await b.session("s")).subscribe(after=0) as events:
+            for gate, text in enumerate(["one", "two", "three"], 1):
+                await until(events, kernel.TextAdded, text=text)
+                rig.gates[str(gate)].set()
 
 
 async def test_a_slow_fork_holds_up_no_turn(rig, monkeypatch):

@@ -1,5 +1,6 @@
 """What is particular to the PostgreSQL store: opening it, its secrets and its plans."""
 
+import json
 import subprocess
 import sys
 import traceback
@@ -211,13 +212,16 @@ async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, a
         "uid": "-", "seq": 0, "statuses": ["sleeping", "running"], "turns": ["t2900"],
         "agents": [], "opened_at": 1, "session": "",
         "moved": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}],
-        "grown": [{"name": "s", "uid": "-", "was_epoch": 1, "was_seq": 0}]}"""
+        "was_epoch": [1], "was_seq": [0]}"""
     statements = [s for s in (vars(reads) | vars(writes) | vars(nodes)).values() if isinstance(s, Statement)]
     statements = [s for s in statements if s.name not in ("renew", "post", "notify")]
     statements.append(writes.append_statement(frozenset({"grown", "moved", "made", "long_values", "asks"})))
 
     def work_of(statement):
         argument = request if statement.alone else f"[{request}]"
+        if statement.name.startswith("append"):
+            columns = {"name": ["s"], "uid": ["-"], "seq": [1], "turn": ["t"]}
+            argument = json.dumps(json.loads(request) | columns)
         explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE {statement.name}('{argument}', '')"
         plan = connection.execute(explain).fetchone()[0][0]["Plan"]
 

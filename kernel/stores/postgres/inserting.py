@@ -9,9 +9,11 @@ from collections.abc import AsyncIterator
 
 import orjson
 
-from ..base import Append, Head
+from ...core.errors import StoreError
+from ..base import Append
 from .lane import SLOWEST_BYTES_PER_SECOND
-from .link import Link, Violation
+from .link import Database, Link, Unreachable, Violation
+from .reads import POSITIONS
 from .writes import NOBODY, Commit
 
 PART_BYTES = 1024 * 1024
@@ -36,38 +38,42 @@ COMMIT
 """
 
 
-class Insertion:
-    def __init__(self, link: Link) -> None:
-        self.last: Head | None = None  # Once all that is left is to commit.
-        self._link = link
-        self._prefix = f"\n{secrets.token_hex(8)}0"
-        self._commit = Commit(NOBODY)
-
-    async def run(self, parts: AsyncIterator[Append]) -> str | None:
-        await self._link.query(lambda _: b"BEGIN", SILENCE_SECONDS)
-        head = staged = None
-        async for part in parts:
-            continues = head is not None and head.name == part.head.name
-            if continues or len(self._commit.data) > PART_BYTES or len(self._commit.names) > PART_SESSIONS:
-                await self._send()
-            was = (staged.epoch, staged.seq) if staged and continues else (0, 0)
-            head = part.head
-            staged = head._replace(name=self._prefix + head.name, epoch=head.epoch or 1)
-            self._commit.add(Append(*was, staged, part.rows, part.values, part.asks), None)
-        await self._send()
-        self.last = head
-        finish = _FINISH.format(prefix=self._prefix, past=self._prefix[:-1] + "1", length=len(self._prefix))
+async def insert(database: Database, first: list[Append], rest: AsyncIterator[Append]) -> str | None:
+    link, prefix = Link(database, barrier=True), f"\n{secrets.token_hex(8)}0"
+    try:
+        await link.query(lambda _: b"BEGIN", SILENCE_SECONDS)
+        commit, staged = Commit(NOBODY), None
+        while part := first.pop(0) if first else await anext(rest, None):
+            name = prefix + part.head.name
+            was = (staged.epoch, staged.seq) if staged and staged.name == name else (0, 0)
+            if was != (0, 0) or len(commit.data) > PART_BYTES or len(commit.names) > PART_SESSIONS:
+                await _send(link, commit)
+                commit = Commit(NOBODY)
+            staged = part.head._replace(name=name, epoch=part.head.epoch or 1)
+            commit.add(Append(*was, staged, part.rows, part.values, part.asks), None)
+        await _send(link, commit)
+        finish = _FINISH.format(prefix=prefix, past=prefix[:-1] + "1", length=len(prefix))
         try:
-            await self._link.query(lambda _: finish.encode(), COMMIT_SECONDS)
+            await link.query(lambda _: finish.encode(), COMMIT_SECONDS)
         except Violation as taken:
             return str(taken)
+        except Unreachable:
+            if staged is None or not await _landed(link, staged.name.removeprefix(prefix), staged.uid):
+                raise
         return None
+    except Unreachable as error:
+        raise StoreError(f"cannot reach the store {database.name}: {error}") from None
+    finally:
+        link.close()
 
-    async def _send(self) -> None:
-        commit, self._commit = self._commit, Commit(NOBODY)
-        if commit.names:
-            call = commit.statement, orjson.dumps(commit.request), bytes(commit.data)
-            seconds = SILENCE_SECONDS + len(commit.data) / SLOWEST_BYTES_PER_SECOND
-            (result,) = await self._link.execute([call], seconds)
-            if len(orjson.loads(result.get_value(0, 0))[1]) != len(commit.names):
-                raise Violation("the sessions to be stored repeat a name")
+
+async def _send(link: Link, commit: Commit) -> None:
+    call = commit.statement, orjson.dumps(commit.request), bytes(commit.data)
+    (result,) = await link.execute([call], SILENCE_SECONDS + len(commit.data) / SLOWEST_BYTES_PER_SECOND)
+    if len(orjson.loads(result.get_value(0, 0))[1]) != len(commit.names):
+        raise StoreError("the sessions to be stored repeat a name")
+
+
+async def _landed(link: Link, name: str, uid: str) -> bool:
+    (found,) = await link.execute([(POSITIONS, orjson.dumps([{"names": [name]}]), b"")], SILENCE_SECONDS)
+    return bool(found.ntuples and orjson.loads(found.get_value(0, 0))[2] == uid)

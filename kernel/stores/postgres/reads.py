@@ -6,7 +6,7 @@ from .tails import ROW_BYTES, TAIL_BYTES
 _ID = "(SELECT id FROM sessions WHERE name = a.name)"
 _ROW = "r.seq, r.turn, r.bundled"
 _LOG = "seq, turn, bundled, data"
-_TAIL = "SELECT s.logged + 1, s.tail_turn, true, s.tail WHERE s.tail_events > 0 AND s.logged < a.until"
+_TAIL = "SELECT s.logged + 1, s.tail_turn, 0, s.tail WHERE s.tail_events > 0 AND s.logged < a.until"
 _HEAD = """r.name, r.uid, r.owner, r.created_at, encode(r.metadata, 'base64'), r.epoch,
     r.logged + r.tail_events, r.open_from, r.active_at, encode(r.summary, 'base64'), r.agent, r.status,
     r.wake_at"""
@@ -33,17 +33,17 @@ POSITIONS = batched(
 def _walk(name: str, first: str, following: str, others: str) -> Statement:
     """Rows one at a time, so that the work stops with the budget.
 
-    The caller trims them to it, so this must never count too much: at least half of a bundle is rows.
+    The caller trims them to it, so this must never count too much.
     """
     return batched(
         name,
         "name text, after bigint, until bigint, budget bigint, turn text",
         _ROW,
         f"""SELECT found.* FROM sessions s, LATERAL (WITH RECURSIVE walk AS (
-            (SELECT {_LOG}, CASE WHEN bundled THEN 0 ELSE length(data)::bigint END AS size FROM log
-            WHERE {first} LIMIT 1)
+            (SELECT {_LOG}, CASE WHEN bundled IS NULL THEN length(data)::bigint ELSE 0 END AS size
+            FROM log WHERE {first} LIMIT 1)
             UNION ALL
-            SELECT l.*, w.size + length(l.data) / CASE WHEN l.bundled THEN 2 ELSE 1 END FROM walk w, LATERAL (
+            SELECT l.*, w.size + coalesce(l.bundled, length(l.data)) FROM walk w, LATERAL (
                 SELECT {_LOG} FROM log WHERE {following} AND seq > w.seq AND seq <= a.until
                 ORDER BY seq LIMIT 1
             ) l WHERE w.size < a.budget
@@ -65,7 +65,7 @@ READ_TURN = _walk(
     f"""{_TAIL} AND s.tail_turn = a.turn UNION ALL SELECT * FROM (
         SELECT {_LOG} FROM log WHERE session + 0 = s.id AND turn = a.turn AND seq <= a.after
         ORDER BY seq DESC LIMIT 1
-    ) straddling WHERE bundled""",
+    ) straddling WHERE bundled IS NOT NULL""",
 )
 
 # Like a walk, it counts too little. It also allows for one bundle that holds rows past `until`.
@@ -78,7 +78,7 @@ READ_EACH = batched(
         FROM sessions s, json_array_elements_text(a.turns) WITH ORDINALITY t, LATERAL (
             SELECT {_LOG} FROM log WHERE session + 0 = s.id AND turn = t.value AND seq <= a.until
             UNION ALL {_TAIL} AND s.tail_turn = t.value OFFSET 0
-        ) l, LATERAL (SELECT length(l.data) / CASE WHEN l.bundled THEN 2 ELSE 1 END AS size) sized
+        ) l, LATERAL (SELECT coalesce(l.bundled, length(l.data)) AS size) sized
         WHERE s.name = a.name
     ) found WHERE spent - {TAIL_BYTES + ROW_BYTES} < a.budget""",
     data=True,

@@ -50,7 +50,7 @@ END $$;
 
 # It does nothing while a node of format 1 is running. One that was frozen and wakes later can neither write
 # a session nor renew its lease, because each of those statements names `nodes` or `sessions.seq`.
-# Half of each page of sessions is left free, so that a growing tail stays on its page.
+# Each page of sessions keeps room for tails to grow. `bundled` is at most the size of a bundle's rows.
 _FORMAT_2 = """
 DO $$ BEGIN
 IF (SELECT max(version) FROM format) <> 1 THEN RETURN; END IF;
@@ -61,7 +61,7 @@ ALTER TABLE nodes RENAME TO leases;
 UPDATE leases SET live = false;
 DROP INDEX IF EXISTS sessions_unfinished, sessions_recent, sessions_owned;
 ALTER TABLE sessions RENAME seq TO logged;
-ALTER TABLE sessions SET (fillfactor = 50),
+ALTER TABLE sessions SET (fillfactor = 70),
     ADD agent text, ADD status text COLLATE "C" NOT NULL DEFAULT 'idle', ADD wake_at float8,
     ADD tail_turn text COLLATE "C", ADD tail_events smallint NOT NULL DEFAULT 0,
     ADD tail bytea NOT NULL DEFAULT '';
@@ -72,7 +72,7 @@ CREATE INDEX sessions_waking ON sessions (wake_at) WHERE wake_at > 0;
 CREATE INDEX sessions_recent ON sessions (status, active_at, (name || ''));
 CREATE INDEX sessions_owned ON sessions (owner, (status || ''), active_at, (name || ''))
     WHERE owner IS NOT NULL;
-ALTER TABLE log ADD bundled boolean;
+ALTER TABLE log ADD bundled smallint;
 CREATE TABLE asks (
     opened_at float8 NOT NULL, id text COLLATE "C", session text COLLATE "C", owner text COLLATE "C",
     data bytea NOT NULL, PRIMARY KEY (session, id)
@@ -98,7 +98,7 @@ WITH sessions AS NOT MATERIALIZED (
         ''::bytea AS tail, CASE WHEN open_from IS NULL THEN 'idle' ELSE 'running' END AS status,
         CASE WHEN open_from IS NOT NULL THEN 0::float8 END AS wake_at
     FROM sessions
-), log AS NOT MATERIALIZED (SELECT *, NULL::boolean AS bundled FROM log),
+), log AS NOT MATERIALIZED (SELECT *, NULL::smallint AS bundled FROM log),
 leases AS NOT MATERIALIZED (SELECT * FROM nodes),
 asks (opened_at, id, session, owner, data) AS (SELECT 0::float8, '', '', '', ''::bytea WHERE false)
 """

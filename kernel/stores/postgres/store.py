@@ -7,8 +7,7 @@ import secrets
 import sys
 from binascii import a2b_base64
 from bisect import bisect_right
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Collection, Sequence
 from operator import itemgetter
 from typing import Any, Self
 
@@ -19,9 +18,9 @@ from ...core.values import Json
 from ..base import AWAKE, Append, Head, OpenAsk, Stored, within
 from ..shared import LEASE_SECONDS, News, Position, SharedStore
 from . import nodes, reads, schema, writes
-from .inserting import Insertion
+from .inserting import insert
 from .lane import BATCH_BYTES, Lane, TurnedAway
-from .link import Database, Link, Unreachable, Violation
+from .link import Database, Violation
 from .notifier import Notifier
 from .statement import Statement
 from .tails import Tail, unbundle
@@ -124,25 +123,8 @@ class PostgresStore(SharedStore):
         first = [part for _ in range(2) if (part := await anext(parts, None))]
         if len(first) < 2:  # Unlike a transaction, one append can be repeated if its link breaks.
             return next(iter(await self.append([part._replace(epoch=0, seq=0) for part in first])), None)
-
-        async def all_parts() -> AsyncGenerator[Append]:
-            while first:
-                yield first.pop(0)
-            async for part in parts:
-                yield part
-
-        async with self._inserting, aclosing(all_parts()) as each:
-            insertion = Insertion(link := Link(self._database, barrier=True))
-            try:
-                return await insertion.run(each)
-            except Unreachable as error:
-                if (last := insertion.last) and (head := await self.head(last.name)) and head.uid == last.uid:
-                    with suppress(Unreachable):
-                        await link.query(lambda _: b"SELECT", SILENCE_SECONDS)  # Its barrier confirms it.
-                        return None
-                raise StoreError(f"cannot reach the store {self._database.name}: {error}") from None
-            finally:
-                link.close()
+        async with self._inserting:
+            return await insert(self._database, first, parts)
 
     async def delete(self, head: Head) -> bool:
         self._check_writable()
@@ -207,10 +189,6 @@ class PostgresStore(SharedStore):
         found = await self._read_much(reads.READ_EACH, name=name, turns=turns, until=until, budget=budget)
         places: dict[str | None, int] = {turn: place for place, turn in enumerate(turns)}
         return within(budget, sorted(unbundle(found, until), key=lambda row: places[row[1]]))
-
-    async def read_turns(self, name: str, before: int, until: int, limit: int) -> list[Stored]:
-        turns = [turn for _, turn in await self.outline(name, before, limit, openings=True)]
-        return sorted(await self.read_each(name, turns, until, 2**62))
 
     async def find(self, name: str, message_id: str) -> Stored | None:
         return next(iter(unbundle(await self._read(reads.FIND, name=name, id=message_id), math.inf)), None)

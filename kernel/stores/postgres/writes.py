@@ -6,14 +6,17 @@ from typing import Any
 
 from ..base import AWAKE, Append
 from .statement import Statement, alone
-from .tails import Tail
+from .tails import Tail, bundle
 
 NOBODY = 0  # The writer of a copy. No node has this number.
 
 _FIELDS = """was_epoch bigint, was_seq bigint, name text, uid text, owner text, created_at float8,
     metadata text, epoch bigint, seq bigint, open_from bigint, active_at float8, summary text,
     alive_at float8, agent text, status text, wake_at float8, at int, size int, rows json, long_values json,
-    asks json"""
+    asks json, bundled int"""
+# Growing tails are the most numerous, so they come as columns, which the server reads faster than objects.
+_GROWN = """, name text[], uid text[], was_epoch bigint[], was_seq bigint[], seq bigint[],
+    turn text[], at int[], size int[]"""
 # With a plain `=` on the name, a plan made while the table was small would walk every session.
 _STANDS = """s.name = ANY (ARRAY[w.name])
     AND (s.uid, s.epoch, s.logged + s.tail_events) = (w.uid, w.was_epoch, w.was_seq)"""
@@ -23,9 +26,9 @@ _PARTS = {
     "grown": f""", grown AS (
         UPDATE sessions s SET tail_turn = w.turn, tail_events = w.seq - s.logged,
             tail = substr($2, w.at, w.size) || s.tail
-        FROM json_to_recordset((SELECT grown FROM a)) w (
-            was_epoch bigint, was_seq bigint, name text, uid text, seq bigint, turn text, at int, size int
-        ) WHERE {_STANDS} AND s.writer = (SELECT node FROM a) RETURNING s.name
+        FROM a, unnest(a.name, a.uid, a.was_epoch, a.was_seq, a.seq, a.turn, a.at, a.size)
+            w (name, uid, was_epoch, was_seq, seq, turn, at, size)
+        WHERE {_STANDS} AND s.writer = a.node RETURNING s.name
     )""",
     "moved": f""", moved AS (
         UPDATE sessions s SET epoch = w.epoch, open_from = w.open_from, active_at = w.active_at,
@@ -43,7 +46,8 @@ _PARTS = {
             OR (SELECT live FROM leases WHERE id = s.writer) IS NOT TRUE
         )
         RETURNING s.id, s.name, w.rows, w.long_values, w.asks, w.logged, w.tail_turn,
-            substr($2, w.at, w.size) || w.tail AS tail
+            CASE WHEN w.size > 0 THEN substr($2, w.at, w.size) ELSE w.tail END AS tail,
+            coalesce(w.bundled, length(w.tail) / 2) AS bundled
     )""",
     "made": f""", new AS (SELECT * FROM json_to_recordset((SELECT made FROM a)) w ({_FIELDS})), inserted AS (
         INSERT INTO sessions (
@@ -54,11 +58,13 @@ _PARTS = {
             decode(summary, 'base64'), alive_at, (SELECT node FROM a), agent, status, wake_at
         FROM new ON CONFLICT DO NOTHING RETURNING id, name
     ), made AS (
-        SELECT id, name, rows, long_values, asks, 0 AS logged, '' AS tail_turn, ''::bytea AS tail
+        SELECT id, name, rows, long_values, asks, 0 AS logged, '' AS tail_turn,
+            ''::bytea AS tail, 0 AS bundled
         FROM inserted JOIN new USING (name)
     )""",
     "rows": """, logged AS (
-        INSERT INTO log SELECT id, logged + 1, false, tail_turn, NULL, tail, true FROM done WHERE tail <> ''
+        INSERT INTO log
+        SELECT id, logged + 1, false, tail_turn, NULL, tail, bundled FROM done WHERE tail <> ''
         UNION ALL SELECT d.id, r.seq, r.opens, r.turn, r.alias, substr($2, r.at, r.size), NULL FROM done d,
         json_to_recordset(d.rows) r (seq bigint, opens boolean, turn text, alias text, at int, size int)
     )""",
@@ -94,7 +100,7 @@ def append_statement(needs: frozenset[str]) -> Statement:
     names = each("SELECT name FROM {}", "grown", "moved", "made", between=" UNION ALL ")
     return alone(
         "append_" + "_".join(sorted(needs)),
-        "node bigint, grown json, moved json, made json",
+        f"node bigint, moved json, made json{_GROWN if 'grown' in needs else ''}",
         f"{sql} SELECT json_build_array(1, array({names}))",
     )
 
@@ -134,20 +140,23 @@ class Commit:
         entry |= {"was_epoch": append.epoch, "was_seq": append.seq}
         piece = tail.piece(append) if tail else b""
         if tail and piece and tail.takes(append):
-            part, size = "grown", tail.size + len(piece)
-            entry |= {"turn": tail.turn, **self._place(piece)}
+            part, kept = "grown", piece + tail.data
+            for column, value in (entry | {"turn": tail.turn} | self._place(piece)).items():
+                self.request.setdefault(column, []).append(value)
             self.grown.add(head.name)
         else:
-            part, size = "moved" if append.epoch else "made", 0
-            entry |= self._whole(append, piece if tail and tail.size else b"")
+            part, kept = "moved" if append.epoch else "made", b""
+            if tail and tail.data and piece:  # The row leaves for the log with the tail.
+                rows = piece + tail.data
+                entry |= {"bundled": len(rows) // 2, **self._place(bundle(rows))}
+            entry |= self._whole(append._replace(rows=()) if "bundled" in entry else append)
+            self.request.setdefault(part, []).append(entry)
         self._needs.add(part)
-        self.request.setdefault(part, []).append(entry)
         self.names.append(head.name)
         if head.wake_at == AWAKE and append.rows and (turn := append.rows[-1].turn) is not None:
-            self.tails[head.name] = Tail(head, turn, size)
+            self.tails[head.name] = Tail(head, turn, kept)
 
-    def _whole(self, append: Append, piece: bytes) -> dict[str, Any]:
-        """With a `piece`, the append's row leaves for the log in the tail's bundle."""
+    def _whole(self, append: Append) -> dict[str, Any]:
         head = append.head
         entry: dict[str, Any] = {
             "epoch": head.epoch,
@@ -159,10 +168,9 @@ class Commit:
             "agent": head.agent,
             "status": head.status,
             "wake_at": head.wake_at,
-            **self._place(piece),
             "rows": [
                 {"seq": seq, "turn": turn, "opens": opens, "alias": alias, **self._place(events)}
-                for seq, turn, opens, alias, events in (() if piece else append.rows)
+                for seq, turn, opens, alias, events in append.rows
             ],
         }
         if append.epoch == 0:
