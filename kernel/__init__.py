@@ -76,9 +76,9 @@ from .net.errors import CannotListen, InternalError, Unreachable
 from .processes.run import ProcessResult
 from .runtime.interface import Kernel, Session
 from .runtime.kernel import open_kernel
-from .runtime.turns.calls import current_call
+from .runtime.turns.calls import Call
 from .runtime.turns.tools import Tool, tool
-from .runtime.turns.turn import Turn
+from .runtime.turns.turn import Turn, current_call
 
 __all__ = [
     "AcpAgent",
@@ -91,6 +91,7 @@ __all__ = [
     "Assistant",
     "AttemptEnded",
     "BrokenInvariant",
+    "Call",
     "CallEnded",
     "CallOpened",
     "CallProgressed",

@@ -52,7 +52,7 @@ AGENTS = {
 
 @pytest.fixture
 def no_collector(monkeypatch):
-    monkeypatch.setattr("kernel.runtime.host.log.disabled", True)  # Captured records hold tracebacks.
+    monkeypatch.setattr("kernel.runtime.error_log.log.disabled", True)  # Captured records hold tracebacks.
     gc.collect()
     gc.freeze()
     gc.disable()

@@ -14,9 +14,8 @@ from ..core.backoff import Backoff
 from ..core.errors import InvalidInput, ProcessFailed, ToolFailed
 from ..core.values import Json
 from ..exception_groups import plain_errors
-from ..runtime.turns.calls import current_call
 from ..runtime.turns.tools import Tool
-from ..runtime.turns.turn import Turn
+from ..runtime.turns.turn import Turn, current_call
 from .transcript import legal_name
 
 # A source that is slow to fail would hold up every turn, so it is then left alone for a while.

@@ -21,9 +21,8 @@ from ..core.errors import (
 from ..core.values import Json
 from ..exception_groups import plain_errors
 from ..models.base import ToolCall, ToolSpec
-from ..runtime.turns.calls import current_call
 from ..runtime.turns.tools import Tool, tool
-from ..runtime.turns.turn import Turn
+from ..runtime.turns.turn import Turn, current_call
 from .transcript import Outcome, call_key, clip, legal_name
 
 SHOWN_CHARACTERS = 500

@@ -7,9 +7,8 @@ import trio
 
 from ..aio import on_trio
 from ..core.errors import AskDeclined, AskExpired, OutcomeUnknown, ToolDenied
-from ..runtime.turns.calls import current_call
 from ..runtime.turns.tools import tool
-from ..runtime.turns.turn import Turn
+from ..runtime.turns.turn import Turn, current_call
 
 
 @tool(confirm=True)

@@ -163,6 +163,7 @@ class CallStarted(TurnEvent):
     tag = 11
     call_id: str
     at: float
+    args: Json = None  # Set if a person has corrected them.
 
 
 @frozen

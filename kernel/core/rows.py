@@ -34,12 +34,11 @@ def encode(event: e.Event) -> bytes:
     return orjson.dumps(_GETTERS[type(event)](event)[1:])
 
 
-def pack(events: Sequence[e.Event]) -> list[Row]:
+def pack(events: Sequence[e.Event], encoded: Iterable[bytes] | None = None) -> list[Row]:
     runs: list[tuple[e.Event, str | None, list[bytes]]] = []
     size = 0
-    for event in events:
+    for event, data in zip(events, encoded or map(encode, events), strict=True):
         turn = getattr(event, "turn_id", None)
-        data = encode(event)
         if not runs or turn != runs[-1][1] or e.alias_of(event) or size > ROW_BYTES:
             runs.append((event, turn, []))
             size = 0

@@ -1,7 +1,7 @@
 """Where turns may work."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..core.errors import DirectoryNotAllowed, InvalidInput
@@ -19,7 +19,27 @@ class Directories:
         for root in self._roots:
             if not root.is_dir() or not str(root).isprintable():
                 raise InvalidInput(f"the root {str(root)!r} is not a directory with a printable name")
-        self.default = str(self._roots[0])
+        self.roots = tuple(map(str, self._roots))
+        self.default = self.roots[0]
+        self.store_files: Sequence[Path] = ()
+
+    def holds_store(self, directory: Path) -> bool:
+        """Its token lies beside it, so this answers for both."""
+        real = directory.resolve()
+        return any(
+            place.is_relative_to(real)
+            for file in self.store_files
+            for place in (file.parent.resolve(), file.resolve())
+        )
+
+    def for_turn(self, path: str, principal: str | None) -> Path:
+        real = self.allow(path)
+        if principal is not None and self.holds_store(real):
+            raise DirectoryNotAllowed(
+                "this turn's directory holds everyone's sessions, so a principal's turn cannot "
+                "have it; set roots= (--root for serve) to a directory that does not hold the store"
+            )
+        return real
 
     def allow(self, path: str) -> Path:
         """The real directory that `path` names. A relative path starts from the first root."""

@@ -4,7 +4,10 @@ import secrets
 import time
 from collections.abc import Callable
 
+import trio
 from attrs import frozen
+
+_mock_clock_began = trio.lowlevel.RunVar[float]("mock_clock_began")
 
 
 def random_id() -> str:
@@ -19,3 +22,12 @@ class Environment:
     def stamp(self) -> float:
         """The time as the log keeps it."""
         return round(self.now(), 3)
+
+
+def default_environment() -> Environment:
+    """Under Trio's `MockClock`, as in an application's tests, the time of day keeps up with its jumps."""
+    if not hasattr(clock := trio.lowlevel.current_clock(), "jump"):
+        return Environment()
+    began = _mock_clock_began.get(time.time() - clock.current_time())
+    _mock_clock_began.set(began)
+    return Environment(lambda: max(time.time(), began + clock.current_time()))

@@ -8,10 +8,9 @@ import trio
 from ..core.errors import BrokenInvariant
 from ..stores import open_store
 from ..stores.base import Store
+from .agents import Agents
 from .directories import Directories
-from .environment import Environment
-from .host import Host
-from .kernel import DEFAULT_LIMITS, MAX_ATTEMPTS, LocalKernel
+from .kernel import DEFAULT_LIMITS, LocalKernel
 from .reading.archive import Archive
 from .turns.turn import Turn
 
@@ -32,6 +31,6 @@ async def _no_agent(turn: Turn) -> None:
 
 def offline_kernel(store: Store) -> LocalKernel:
     """It can list, read, fork and export, and refuses every command."""
-    host = Host(_no_agent, store, Directories("/"), DEFAULT_LIMITS, MAX_ATTEMPTS, Environment())
-    host.stopping = True
-    return LocalKernel(host)
+    kernel = LocalKernel(Agents(_no_agent), store, Directories("/"))
+    kernel.lifecycle.stopping = True
+    return kernel

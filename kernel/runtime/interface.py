@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Self
 
 import trio
@@ -20,10 +21,10 @@ from ..core.commands import (
     Signal,
     Update,
 )
-from ..core.errors import InvalidInput
+from ..core.errors import InvalidCursor, InvalidInput
 from ..core.events import Event
 from ..core.fold import fold_turns
-from ..core.records import File, Image, SessionInfo, Snapshot, TurnRecord
+from ..core.records import Ask, File, Image, SessionInfo, SessionStatus, Snapshot, TurnRecord
 from ..core.values import Json, check_name
 
 
@@ -125,11 +126,13 @@ class Session(ABC):
 
     async def wait(self, turn_id: str) -> TurnRecord:
         """The turn's record, once it has ended."""
-        events: list[Event] = []
-        async with self.subscribe(turn=check_name(turn_id, "the turn id")) as subscription:
-            while batch := await subscription.batch():
-                events += batch
-        return fold_turns(events)[turn_id].record
+        while True:
+            events: list[Event] = []
+            with suppress(InvalidCursor):  # A database's failover has lost some of them.
+                async with self.subscribe(turn=check_name(turn_id, "the turn id")) as subscription:
+                    while batch := await subscription.batch():
+                        events += batch
+                return fold_turns(events)[turn_id].record
 
     async def export(self, write: Callable[[str], object]) -> None:
         """Pass the whole session to `write` as JSON Lines, as it stood when the export began."""
@@ -161,6 +164,10 @@ class Session(ABC):
         """The images that were sent with a turn's message."""
 
     @abstractmethod
+    async def files(self, turn_id: str) -> list[File]:
+        """The files that were sent with a turn's message."""
+
+    @abstractmethod
     async def info(self) -> SessionInfo: ...
 
     @abstractmethod
@@ -179,10 +186,16 @@ class Session(ABC):
 class Kernel(ABC):
     @abstractmethod
     async def session(
-        self, name: str | None = None, *, create: bool = True, metadata: Json = None
+        self, name: str | None = None, *, create: bool = True, metadata: Json = None, agent: str | None = None
     ) -> Session:
-        """Open a session or create it, with a fresh name if none is given. `metadata` is kept at creation."""
+        """Open a session, or create it with this `metadata` and `agent`, under a fresh name by default."""
 
     @abstractmethod
-    async def sessions(self, *, after: str | None = None, limit: int = 100) -> list[SessionInfo]:
+    async def sessions(
+        self, *, after: str | None = None, limit: int = 100, status: SessionStatus | None = None
+    ) -> list[SessionInfo]:
         """Sessions, most recently active first. `after` is the `cursor` of the last one seen."""
+
+    @abstractmethod
+    async def asks(self, *, after: str | None = None, limit: int = 100) -> list[Ask]:
+        """The open asks of all sessions, oldest first. `after` is the `cursor` of the last one seen."""

@@ -17,7 +17,19 @@ T = TypeVar("T")
 DEAD = "the simulated kernel is dead"
 # Ticks that pass on each side of an operation. Mostly few, and sometimes enough for a whole turn.
 _DELAYS = (0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 4, 7, 16)
-_QUERIES = ("head", "read", "read_turns", "find", "values", "unfinished", "heads", "delete")
+_QUERIES = (
+    "head",
+    "read",
+    "outline",
+    "read_each",
+    "find",
+    "values",
+    "due",
+    "next_wake",
+    "heads",
+    "asks",
+    "delete",
+)
 
 
 class Disk:

@@ -15,7 +15,7 @@ from ..core.events import Event
 from ..core.rows import unpack
 from ..core.values import check_seconds
 from ..runtime.environment import Environment
-from ..runtime.host import log
+from ..runtime.error_log import log
 from ..runtime.kernel import LocalKernel, open_kernel
 from ..runtime.turns.turn import Agent
 from ..stores.base import Append, Store
@@ -52,8 +52,8 @@ class Node:
         """Cut off the store first and cancel second, so that no `finally` block can write."""
         self.disk.cut()
         if hasattr(self, "kernel"):
-            self.kernel._host.abandon(KernelClosed(DEAD))
-            self.kernel._host.nursery.cancel_scope.cancel()
+            self.kernel.lifecycle.close(KernelClosed(DEAD))
+            self.kernel.lifecycle.nursery.cancel_scope.cancel()
         self.state = "down"
         for event in (self._booted, self._stop, self.gone):
             event.set()

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime.turns.turn import RESTART_NOTE
+from kernel.runtime.turns.adapting import RESTART_NOTE
 from tests.cli import app
 from tests.servers import TOKEN, ServerProcess, environment, run
 from tests.support import first, whole_log

@@ -40,7 +40,9 @@ def test_sessions_are_managed_in_the_store(cli):
     assert "imported 2 sessions" in cli("sessions", "import", "-", "--store", "new.db", input=export)
     assert cli("sessions", "export", "--store", "new.db") == export
     spoilt = export.replace('"completed"', '"done"')
-    assert "expected one of 'completed'" in cli("sessions", "import", "-", "--store", "b.db", input=spoilt, status=1)
+    assert "expected one of 'completed'" in cli(
+        "sessions", "import", "-", "--store", "b.db", input=spoilt, status=1
+    )
     assert "no such file" in cli("sessions", "list", "--store", "typo.db", status=1)
 
 

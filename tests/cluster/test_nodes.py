@@ -153,7 +153,7 @@ async def test_a_node_that_lost_a_quiet_session_lets_go_of_it(rig, clock):
     await there.answer(ask.ask_id, True)
     await there.wait(turn)
     a.link.reconnect()
-    await eventually(lambda: not a._host.actors)
+    await eventually(lambda: not a._actors)
     assert (await here.wait(await here.send("free", if_busy="reject"))).text == "a"
 
 

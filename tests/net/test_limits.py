@@ -70,7 +70,7 @@ async def test_a_dead_peer_is_reaped_and_a_quiet_one_is_kept(autojump_clock):
         relay.wires[-1].silent = True
         await relay.wires[-1].closed_by_server.wait()
         assert 60 <= trio.current_time() <= 65
-        assert not k._host.hub.watched
+        assert not k._hub.watched
         await trio.sleep(600)
         assert await quiet.call("ping") is None
 

@@ -149,7 +149,7 @@ async def test_idle_sessions_leave_memory():
         for number in range(5):
             await run(await k.session(str(number)))
         await raised((await k.session("0")).cancel("nothing"))
-        assert not (k._host.actors or k._host.hub.watched or k._host.hub.latest)
+        assert not (k._actors or k._hub.watched or k._hub.latest)
 
 
 async def test_a_stop_waits_for_as_long_as_the_store_keeps_committing(autojump_clock, monkeypatch):

@@ -87,7 +87,7 @@ async def test_an_export_imports_whole_with_its_keys_and_open_turns(boot, tmp_pa
     async with boot(keeper, store=tmp_path / "copy.db") as k:
         session = await k.session("s", create=False)
         assert (await whole_log(session))[: len(log)] == log
-        assert await session.send(done.input, key="k") == done.id
+        assert await session.send(done.input, key="k", images=await session.images(done.id)) == done.id
         assert await session.result(done.calls[0].id) == done.input * 1000
         assert (await session.images(done.id))[0].data == b"png"
         await session.answer(ask.ask_id, True)

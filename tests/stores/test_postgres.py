@@ -202,9 +202,7 @@ except kernel.MissingExtra as error:
 
 @pytest.mark.parametrize("analysed", [False, True])
 async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, analysed):
-    small = await commit(
-        store, creation("s", [row(1, "t1", opens=True, alias="m")], {"v": b"1"})
-    )
+    small = await commit(store, creation("s", [row(1, "t1", opens=True, alias="m")], {"v": b"1"}))
     if analysed:
         query(url, "VACUUM ANALYZE")
     request = """{"name": "s", "names": ["s"], "node": 1, "after": 1500, "before": 1500, "until": 3000,

@@ -10,7 +10,7 @@ from attrs import Factory, define
 
 from ...core.errors import CallerError
 from ...core.values import NAME_BYTES, Json
-from ...runtime.turns.calls import PROMPT_ARGUMENT_BYTES
+from ...runtime.turns.approvals import PROMPT_ARGUMENT_BYTES
 from ...runtime.turns.turn import Turn
 from .connection import PERMISSION, Connection, Message, part
 

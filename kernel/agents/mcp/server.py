@@ -16,9 +16,8 @@ from ...core.errors import InvalidInput, MissingExtra, ProcessFailed
 from ...core.values import Json, check_seconds, digest
 from ...processes.child import Command, StrPath, Variables, anchored, inherited, split_command, with_variables
 from ...processes.pool import Start
-from ...runtime.turns.calls import current_call
 from ...runtime.turns.tools import CONFIRM_SECONDS, Tool
-from ...runtime.turns.turn import Turn
+from ...runtime.turns.turn import Turn, current_call
 from ..sources import leave_out
 from ..stdio import START_SECONDS
 from ..transcript import legal_name

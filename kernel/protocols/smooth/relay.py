@@ -8,8 +8,8 @@ import trio
 
 from ...core import events as e
 from ...core.errors import StaleAsk
-from ...core.fold import AskState, TurnState
 from ...core.records import Ask, CallRecord
+from ...core.turn_state import AskState, TurnState
 from ...net.server.connection import Connection
 from ...runtime.local_session import LocalSession
 from . import outgoing, prompts

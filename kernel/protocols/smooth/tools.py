@@ -4,9 +4,8 @@ from functools import partial
 
 from ...core.errors import AskDeclined, AskExpired, ToolFailed
 from ...core.values import Json
-from ...runtime.turns.calls import current_call
 from ...runtime.turns.tools import Tool
-from ...runtime.turns.turn import Turn
+from ...runtime.turns.turn import Turn, current_call
 from .kinds import KINDS, Kind, listed, object_schema, text_schema, trimmed
 
 SUBMIT = "submit_interaction"

@@ -15,15 +15,18 @@ from attrs import Factory, define, evolve
 from ...core import values
 from ...core.codec import from_json, to_json
 from ...core.commands import Answer, Command, Send
-from ...core.errors import BrokenInvariant, InvalidInput, KernelClosed, KernelError, describe
+from ...core.errors import BrokenInvariant, InvalidInput, KernelClosed, KernelError
+from ...core.limits import Limits
 from ...core.values import Json
 from ...stores.shared import SharedStore
-from ..host import Host, log
+from ..error_log import ErrorLog
+from ..lifecycle import Lifecycle
+from ..session_log import Superseded
 
 _COMMANDS = {kind.__name__: kind for kind in get_args(Command)}
 
-# Carries out a command, given the epoch that it was sent to and its session's name and uid.
-Execute = Callable[[int, str, str, Command], Awaitable[str | None]]
+# Carries out a command, given its session's name and uid, and the epoch that it was sent to.
+Execute = Callable[[str, str, Command, int], Awaitable[str | None]]
 
 
 class Unanswered(Exception):
@@ -38,8 +41,11 @@ class _Waiter:
 
 
 class Forwarder:
-    def __init__(self, host: Host, store: SharedStore, execute: Execute) -> None:
-        self._host, self._store, self._execute = host, store, execute
+    def __init__(
+        self, store: SharedStore, execute: Execute, lifecycle: Lifecycle, errors: ErrorLog, limits: Limits
+    ) -> None:
+        self._store, self._execute = store, execute
+        self._lifecycle, self._errors, self._limits = lifecycle, errors, limits
         self._ids = count()
         self._waiters: dict[int, _Waiter] = {}
         self._requests: deque[Json] = deque()
@@ -64,7 +70,7 @@ class Forwarder:
         return result
 
     def _plain(self, command: Command) -> Command:
-        limits = self._host.limits
+        limits = self._limits
         if isinstance(command, Send):
             return evolve(command, metadata=values.copy(command.metadata, "the metadata", limits.note_bytes))
         if isinstance(command, Answer):
@@ -87,7 +93,7 @@ class Forwarder:
             elif letter["id"] > self._last_ids.get(letter["from"], -1):
                 self._last_ids[letter["from"]] = letter["id"]
                 self._requests.append(letter)
-                self._host.spawn(self._serve_next, "forwarded command")
+                self._lifecycle.spawn(self._serve_next, "forwarded command")
 
     @trio.lowlevel.enable_ki_protection
     async def _serve_next(self) -> None:
@@ -97,15 +103,16 @@ class Forwarder:
             if request["kind"] not in _COMMANDS:
                 raise InvalidInput(f"the session's node is too old to know {request['kind']!r}")
             command = from_json(request["command"], _COMMANDS[request["kind"]])
+            # Once the session has changed hands, the sender may have had its answer from another owner.
             reply["result"] = await self._execute(
-                request["epoch"], request["session"], request["uid"], command
+                request["session"], request["uid"], command, request["epoch"]
             )
-        except (Unanswered, KernelClosed):
+        except (Superseded, KernelClosed):
             pass
         except KernelError as error:
-            if self._host.failure is None:
+            if self._lifecycle.failure is None:
                 reply["error"] = error.to_json()
         except Exception as error:
-            log.exception("a forwarded command for session %r raised", request["session"])
-            reply["error"] = BrokenInvariant(describe(error)).to_json()
+            doing = f"a forwarded command for session {request['session']!r}"
+            reply["error"] = BrokenInvariant(self._errors.report(error, doing)).to_json()
         self._store.post(request["from"], json.dumps(reply).encode())

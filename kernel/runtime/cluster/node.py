@@ -4,19 +4,22 @@ Each duty runs when the store's news calls for it, and on a timer in case the ne
 """
 
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from functools import partial
 
 import trio
 from attrs import evolve
 
-from ...core.commands import Command, Send
+from ...core.commands import Command, Send, Signal
 from ...core.errors import CallerError
+from ...core.limits import Limits
 from ...stores.base import Head
 from ...stores.shared import Position, SharedStore
-from ..host import Host, log
-from ..sessions.actor import Actor
+from ..environment import Environment
+from ..error_log import ErrorLog, log
+from ..lifecycle import Lifecycle
+from ..reading.subscriptions import Hub
 from ..sessions.dispatch import Dispatcher, Held
+from ..sessions.lines import Lines
 from .forwarding import Forwarder, Unanswered
 
 RENEWALS_PER_LEASE = 6
@@ -24,9 +27,6 @@ RENEWALS_PER_LEASE = 6
 REPLY_SECONDS = 3.0
 RETRY_SECONDS = 0.02
 AUDIT_SESSIONS = 1000
-
-# In a task that serves a forwarded command, the epoch at which its sender found this node to be the owner.
-_sent_at: ContextVar[int | None] = ContextVar("sent_at", default=None)
 
 
 class _Duty:
@@ -45,17 +45,27 @@ class _Duty:
             await self._work()
 
 
-class Cluster(Dispatcher):
-    def __init__(self, host: Host, store: SharedStore) -> None:
-        super().__init__(host)
-        self._store = store
-        self._forwarder = Forwarder(host, store, self._execute_forwarded)
+class Node:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        store: SharedStore,
+        hub: Hub,
+        lifecycle: Lifecycle,
+        errors: ErrorLog,
+        environment: Environment,
+        limits: Limits,
+    ) -> None:
+        self._dispatcher, self._actors, self._store, self._hub = dispatcher, dispatcher.actors, store, hub
+        self._lifecycle, self._new_id = lifecycle, environment.new_id
+        self._lines = Lines()
+        self._forwarder = Forwarder(store, dispatcher.execute, lifecycle, errors, limits)
         self._live: set[int] = set()
         self._seen: dict[str, Position | None] = {}
         self._contested: set[str] = set()
         beat = store.lease_seconds / RENEWALS_PER_LEASE
         self._lease = _Duty("lease", self._renew, beat)
-        self._adoption = _Duty("adoption", super().recover, beat)
+        self._adoption = _Duty("adoption", dispatcher.recover, beat)
         self._mail = _Duty("mail", self._forwarder.collect, beat)
         self._audit = _Duty("audit", self._check_all, store.lease_seconds / 2)
         self._contests = _Duty("contests", self._check_contested, float("inf"))
@@ -63,22 +73,21 @@ class Cluster(Dispatcher):
     async def recover(self) -> None:
         await self._renew()
         for duty in (self._lease, self._adoption, self._mail, self._audit, self._contests):
-            self._host.spawn(partial(self._guard, duty.run), duty.name)
-        self._host.spawn(partial(self._guard, self._listen), "news")
-        await super().recover()
+            self._lifecycle.spawn_duty(partial(self._until_stopped, duty.run), duty.name)
+        self._lifecycle.spawn_duty(partial(self._until_stopped, self._listen), "news")
+        await self._dispatcher.recover()
 
     @trio.lowlevel.enable_ki_protection
     async def execute(self, name: str, uid: str, command: Command) -> str | None:
-        if isinstance(command, Send) and command.key is None:
+        if isinstance(command, Send | Signal) and command.key is None:
             # Whenever its outcome is in doubt, it is repeated.
-            command = evolve(command, key=self._host.environment.new_id())
-        # Nothing may overtake a command that could yet be repeated. This line is apart from the session's
-        # own, which forwarded commands join: no name holds a line break.
-        await self._line_up(line := f"\n{name}")
+            command = evolve(command, key=self._new_id())
+        # Nothing may overtake a command that could yet be repeated. Forwarded commands do not join this line.
+        await self._lines.join(name)
         try:
             return await self._execute_anywhere(name, uid, command)
         finally:
-            self._next_in_line(line)
+            self._lines.leave(name)
 
     async def _execute_anywhere(self, name: str, uid: str, command: Command) -> str | None:
         timeout, rest = REPLY_SECONDS, 0.0
@@ -98,47 +107,30 @@ class Cluster(Dispatcher):
 
     async def _execute_here(self, name: str, uid: str, command: Command) -> str | None:
         while True:
-            actor = self._host.actors.get(name)
+            actor = self._actors.get(name)
             try:
-                return await super().execute(name, uid, command)
+                return await self._dispatcher.execute(name, uid, command)
             except CallerError:
                 # A refusal writes nothing, so the fence has not shown that the actor was up to date.
                 if actor is None:
                     raise
-                head = actor.head
+                head = actor.log.head
                 if not self._taken(head, (await self._store.positions([name])).get(name)):
                     raise
                 actor.refused()
 
-    async def _execute_forwarded(self, epoch: int, name: str, uid: str, command: Command) -> str | None:
-        _sent_at.set(epoch)
-        return await super().execute(name, uid, command)
-
-    async def _actor(self, name: str) -> Actor:
-        # Once the session has changed hands, a letter's sender may have had its answer from another owner.
-        if (epoch := _sent_at.get()) is not None:
-            actor = self._host.actors.get(name)
-            if actor is None or actor.head.epoch > epoch:
-                raise Unanswered
-        return await super()._actor(name)
-
-    @trio.lowlevel.enable_ki_protection
-    async def _guard(self, run: Callable[[], Awaitable[None]]) -> None:
+    async def _until_stopped(self, duty: Callable[[], Awaitable[None]]) -> None:
         try:
-            await run()
-        except Exception as error:
-            if self._host.hub.closed is None:
-                self._host.fail(error)
+            await duty()
         finally:
             self._forwarder.expect_only(set())
 
     async def _listen(self) -> None:
-        host = self._host
         while True:
             news = await self._store.listen()
             for name in sorted(news.changed):
-                host.hub.recheck(name)
-                if name in host.actors:
+                self._hub.recheck(name)
+                if name in self._actors:
                     self._contested.add(name)
                     self._contests.hasten()
             if news.missed:
@@ -162,27 +154,27 @@ class Cluster(Dispatcher):
         await self._check(names)
 
     async def _check_all(self) -> None:
-        host, seen = self._host, {}
-        names = list({**host.actors, **host.hub.watched})
+        seen = {}
+        names = list({**self._actors, **self._hub.watched})
         for start in range(0, len(names), AUDIT_SESSIONS):
             part = names[start : start + AUDIT_SESSIONS]
             positions = await self._check(part)
             for name in part:
                 position = seen[name] = positions.get(name)
                 if name not in self._seen or position != self._seen[name]:
-                    host.hub.recheck(name)
+                    self._hub.recheck(name)
         self._seen = seen
         # A failover can bring back turns that had ended here, and costs others their actors.
         for name in await self._store.owned():
-            if name not in host.actors:
-                await self.adopt(name)
+            if name not in self._actors:
+                await self._dispatcher.adopt(name)
 
     async def _check(self, names: list[str]) -> dict[str, Position]:
         """Drop the actors whose sessions another node has taken."""
-        actors = [(actor, actor.head) for name in names if (actor := self._host.actors.get(name))]
+        actors = [(actor, actor.log.head) for name in names if (actor := self._actors.get(name))]
         positions = await self._store.positions(names)
         for actor, head in actors:
-            if actor.gone is None and self._taken(head, positions.get(head.name)):
+            if actor.log.gone is None and self._taken(head, positions.get(head.name)):
                 if head.open_from is not None:
                     log.info("session %r has moved to another node", head.name)
                 actor.refused()

@@ -19,7 +19,6 @@ from ...stores.base import Head, Store
 from ..heads import summary_state
 from .inbox import list_asks, list_sessions
 from .turns import END, PAGE_BYTES, TurnReader
-from .turns import folding as _folding
 
 EVERYTHING = sys.maxsize
 
@@ -70,19 +69,6 @@ class Archive:
             raise StoreError(f"the store is corrupt: session {name!r} lacks events after {after}")
         return events[start : start + until - after]
 
-    async def state(self, head: Head) -> SessionState:
-        state = summary_state(head)
-        if head.open_from is not None:
-            counts = state.accepted, state.completed
-            state.seq = head.open_from - 1
-            while state.seq < head.seq:
-                events = await self.page(head.name, state.seq, head.seq)
-                with _folding(head.name):
-                    for event in events:
-                        state.apply(event)
-            state.accepted, state.completed = counts  # The summary had already counted these events.
-        return state
-
     async def turn(self, name: str, turn_id: str) -> TurnState | None:
         return await TurnReader(self.store, name).one(turn_id)
 
@@ -120,10 +106,7 @@ class Archive:
     ) -> list[TurnRecord]:
         """The turns that ran before `turn`, in that order, with every value whole."""
         wanted = EVERYTHING if limit is None else check_count(limit, "the limit")
-        if isinstance(state, int):  # Going, once the runtime passes its state.
-            state, position = SessionState(), END
-        else:
-            position = turn.position or END
+        position = turn.position or END
         reader = TurnReader(self.store, name)
         if before is not None:
             if (last := await reader.one(check_name(before, "the turn id"))) is None:
@@ -174,9 +157,6 @@ class Archive:
         if turn is None or (call := turn.calls.get(call_id)) is None:
             raise UnknownCall(f"there is no call {call_id!r}")
         return call.result if call.size is None else (await self.values(name, [call_id]))[call_id]
-
-    async def images(self, name: str, turn_id: str) -> list[Image]:
-        return (await self.attachments(name, turn_id))[0]
 
     async def attachments(self, name: str, turn_id: str) -> tuple[list[Image], list[File]]:
         return await self._attached(name, await self.acceptance(name, turn_id))

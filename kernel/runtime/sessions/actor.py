@@ -1,208 +1,292 @@
-"""A session's actor: the one writer of its log, and the one place where its turns begin and end.
+"""A session's actor: the one place where its turns begin, sleep, wake and end.
 
-Every transition is synchronous. An event changes the state at once, and leaves the kernel only after the
-journal has committed it. An actor has no task of its own, and exists only while its session has work.
+Every transition is synchronous, so an actor has no task or lock. It exists only while its session has work.
 """
 
-from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
 
 import trio
 
-from ...core import endings
+from ...core import endings, waits
 from ...core import events as e
-from ...core.fold import SessionState, TurnState
-from ...core.limits import MIB
-from ...core.rows import encode, pack
-from ...stores.base import Append, Head
-from ..heads import head_at
-from ..host import Host, log
-from ..turns.attempt import Attempt
+from ...core.fold import SessionState
+from ...core.turn_state import TurnState
+from ...core.values import Json
+from ...stores.base import AWAKE, Append, Head
+from ..agents import Agents
+from ..error_log import log as logger
+from ..heads import Rest, unfinished
+from ..places import Place, Places
+from ..reading.subscriptions import Hub
+from ..session_log import SessionLog, Superseded
+from ..turns.attempt import Attempt, Facilities
 from ..turns.task import run_agent
-
-# With this much unsaved, those with more to add wait, so that no session makes a commit too big to store.
-COMMIT_BYTES = 64 * MIB
-
-
-class Superseded(Exception):
-    """The session has moved on in the store without this actor. Load it afresh."""
+from .journal import Journal
+from .trials import Trials
+from .waking import Alarm
 
 
-class _Batch:
-    __slots__ = ("done", "error", "events", "messages", "size", "values")
+class Scheduling(NamedTuple):
+    """What decides when a turn runs."""
 
-    def __init__(self) -> None:
-        self.events: list[e.Event] = []
-        self.values: dict[str, bytes] = {}
-        self.messages: dict[str, e.TurnAccepted | e.Steered] = {}
-        self.size = 0
-        self.done = trio.Event()
-        self.error: Exception | None = None
+    agents: Agents
+    max_attempts: int
+    places: Places
+    trials: Trials
+    alarm: Alarm
 
 
 class Actor:
-    __slots__ = ("_epoch", "_pending", "_writing", "attempt", "gone", "head", "host", "state", "users")
+    __slots__ = (
+        "_actors",
+        "_alone",
+        "_dormant",
+        "_facilities",
+        "_hub",
+        "_next",
+        "_place",
+        "_rest",
+        "_roused",
+        "_scheduling",
+        "attempt",
+        "log",
+        "users",
+    )
 
-    def __init__(self, host: Host, head: Head, state: SessionState) -> None:
-        self.host = host
-        self.head = head  # As the store has it.
-        self.state = state  # With the events that are not yet stored.
+    def __init__(
+        self,
+        head: Head,
+        state: SessionState,
+        journal: Journal,
+        hub: Hub,
+        scheduling: Scheduling,
+        facilities: Facilities,
+        actors: dict[str, "Actor"],
+    ) -> None:
+        self.log = SessionLog(head, state, partial(journal.schedule, self))
         self.attempt: Attempt | None = None
         self.users = 0
-        self.gone: Exception | None = None
-        self._epoch = head.epoch + 1
-        self._pending: _Batch | None = None
-        self._writing: _Batch | None = None
+        self._hub, self._scheduling, self._facilities, self._actors = hub, scheduling, facilities, actors
+        self._rest = Rest(head.wake_at)  # As it was last written.
+        # A dormant turn has no attempt here. Once it is roused, it gets one as soon as it may.
+        self._dormant = bool(state.current and state.current.live) and head.wake_at != AWAKE
+        self._roused = False
+        # The turn that waits for a place or for its trial, and whether it will run alone.
+        self._next: TurnState | None = None
+        self._alone: bool | None = None
+        self._place: Place | None = None
+        actors[head.name] = self
 
-    # Turns
+    # Starting
 
     @trio.lowlevel.enable_ki_protection
     def recover(self) -> None:
-        """Take over from a writer that has stopped. A new actor has no live turn for this to touch."""
-        host, turn = self.host, self.state.current
-        if turn is not None:
-            self.emit_all(endings.end_attempt(turn, self.state.seq, "crash", round(self.head.alive_at, 3)))
-            if reason := endings.reason_to_give_up(
-                turn, host.environment.now(), host.max_attempts, host.limits
-            ):
-                log.warning("gave up turn %s of session %r: %s", turn.record.id, self.head.name, reason)
+        """Take over from a writer that has stopped. A new actor has no running task for this to touch."""
+        log, turn, now = self.log, self.log.state.current, self._facilities.environment.now()
+        if turn is not None and not self._dormant:
+            died_at, working = round(log.head.alive_at, 3), unfinished(log.head).working
+            log.emit_all(endings.end_attempt(turn, log.state.seq, "crash", died_at, working))
+            limits = self._facilities.limits
+            if reason := endings.reason_to_give_up(turn, now, self._scheduling.max_attempts, limits):
+                logger.warning("gave up turn %s of session %r: %s", turn.record.id, log.head.name, reason)
                 self.end_turn(turn, "interrupted", reason)
+            for id, ask in turn.open_asks.items():
+                if turn.asks[id].opened.scope is None:  # Format version 1 had no index of asks.
+                    log.index(ask)
+        self._roused = log.head.wake_at is not None and log.head.wake_at <= now
+        self.expire()
         self.advance()
+
+    def expire(self) -> None:
+        """Settle the asks and waits whose time has come."""
+        if self.attempt is not None:
+            self.attempt.waiting.expire()
+        elif turn := self.log.state.current:
+            for event in waits.fall_due(turn, self.log.state.seq, self._facilities.environment.now()):
+                self.log.emit(event)
+                self._roused = True
+
+    def wake(self, id: str = "") -> None:
+        """Something has come for the running turn, which may be the end of the ask or wait `id`."""
+        if self.attempt is not None:
+            self.attempt.waiting.wake(id)
+        else:
+            self._roused = True
+            self.advance()
 
     @trio.lowlevel.enable_ki_protection
     def advance(self, first: TurnState | None = None) -> None:
-        """Start the next attempt, if none is under way."""
-        if self.attempt is not None or self.host.stopping or not self.state.turns:
+        """Start the next attempt, if none is under way and it may."""
+        log, facilities, scheduling = self.log, self._facilities, self._scheduling
+        agent = scheduling.agents.get(log.head.agent)
+        if self.attempt or log.gone or facilities.lifecycle.stopping or (self._dormant and not self._roused):
             return
-        turn = self.state.current or first or next(iter(self.state.turns.values()))
-        self.emit(e.TurnStarted(self.state.seq + 1, turn.record.id, turn.record.attempts + 1))
-        self.attempt = Attempt(self, turn)
-        self.host.spawn(run_agent, f"turn {turn.record.id} of session {self.head.name!r}", self.attempt)
+        turn = (
+            log.state.current or first or self._next or log.state.first_in_line(facilities.environment.now())
+        )
+        if turn is None or agent is None:
+            return
+        if turn is not self._next:
+            self._clear_next()
+            self._next, self._alone = turn, None if endings.is_suspect(turn, facilities.limits) else False
+            self._place = Place(
+                None if turn.accepted.inner else scheduling.places, turn.record.principal, self.advance
+            )
+            if self._alone is None:
+                scheduling.trials.submit(self, turn)
+        assert self._place is not None
+        if self._alone is None or not self._place.take():
+            if self._rest.wake_at != AWAKE:
+                log.touch()
+            return
+        number = turn.record.attempts + 1
+        doubts = log.state.doubts_for(turn) if number == 1 else []
+        log.emit(e.TurnStarted(log.next_seq, turn.record.id, number, self._dormant, self._alone, doubts))
+        if number > 1:
+            (facilities.metrics.wakes if self._dormant else facilities.metrics.restarts).inc()
+        self._next, self._dormant, self._roused = None, False, False
+        self.attempt = Attempt(log, turn, self._place, facilities, self.review)
+        name = f"turn {turn.record.id} of session {log.head.name!r}"
+        facilities.lifecycle.spawn(run_agent, name, self.attempt, agent, self._finish)
+
+    def _clear_next(self) -> None:
+        place, self._place, self._next = self._place, None, None
+        if place is not None:
+            place.close()
+
+    def begin_trial(self, turn: TurnState, alone: bool) -> None:
+        if self._next is turn:
+            self._alone = alone
+            self.advance()
+
+    def on_trial(self, turn: TurnState) -> bool:
+        running = self.attempt is not None and self.attempt.turn is turn and not self.attempt.waiting.idle
+        return self._next is turn or (running and not turn.progressed)
+
+    def end_trial(self, turn: TurnState) -> None:
+        self._alone = False
+        if self.attempt is not None:
+            self.attempt.emit(e.TrialEnded)
+
+    # Ending
+
+    def _finish(self, error: str | None, output: Json) -> None:
+        assert self.attempt is not None
+        self.end_turn(self.attempt.turn, "completed" if error is None else "failed", error, output)
 
     @trio.lowlevel.enable_ki_protection
     def end_turn(
-        self, turn: TurnState, status: e.Ending, error: str | None = None, *, then: TurnState | None = None
+        self,
+        turn: TurnState,
+        status: e.Ending,
+        error: str | None = None,
+        output: Json = None,
+        *,
+        then: TurnState | None = None,
     ) -> None:
-        if self.attempt is not None and self.attempt.turn is turn:
-            self._seal()
-        self.emit_all(endings.end_turn(turn, self.state.seq, status, error, self.host.environment.stamp()))
+        self._end(turn, status, error, output)
         self.advance(then)
 
     def cancel_all(self) -> None:
-        self._seal()
-        while turn := self.state.current or next(iter(self.state.turns.values()), None):
-            now = self.host.environment.stamp()
-            self.emit_all(endings.end_turn(turn, self.state.seq, "cancelled", None, now))
+        state = self.log.state
+        while turn := state.current or next(iter(state.turns.values()), None):
+            self._end(turn, "cancelled", None, None)
+
+    def _end(self, turn: TurnState, status: e.Ending, error: str | None, output: Json) -> None:
+        if turn is self.log.state.current or turn is self._next:
+            self._seal()
+            self._dormant = self._roused = False
+        now = self._facilities.environment.stamp()
+        self.log.emit_all(endings.end_turn(turn, self.log.state.seq, status, error, now, output))
+        self._facilities.metrics.turn_ended(turn.record)
 
     def suspend(self) -> None:
-        """End the attempt but not its turn, which the next boot restarts."""
-        if (turn := self.state.current) is not None:
+        """For a shutdown. A dormant turn is left as it is, and the next boot restarts any other."""
+        log, attempt = self.log, self.attempt
+        if attempt is not None:
+            attempt.text.flush()
+            if attempt.waiting.unclaimed and attempt.dormant:
+                attempt.waiting.release_unclaimed()
+            self._dormant = self._current_rest().wake_at != AWAKE
+            working = attempt.waiting.tool_at_work
             self._seal()
-            self.emit_all(
-                endings.end_attempt(turn, self.state.seq, "shutdown", self.host.environment.stamp())
-            )
+            if not self._dormant:
+                now = self._facilities.environment.stamp()
+                log.emit_all(endings.end_attempt(attempt.turn, log.state.seq, "shutdown", now, working))
+        self._clear_next()
+        if self._dormant and self._current_rest() != self._rest:
+            log.touch()
 
     def _seal(self) -> None:
         if self.attempt is not None:
-            self.attempt.speech.flush()
+            if self.log.gone is None:
+                self.attempt.text.flush()
             self.attempt.seal()
             self.attempt = None
+        self._clear_next()
 
-    # The log
+    # Resting
 
-    @trio.lowlevel.enable_ki_protection
-    def emit(self, event: e.Event, value: bytes | None = None) -> None:
-        """`value` is what the event keeps apart from the log."""
-        self.check()
-        self.state.apply(event)
-        batch = self._pending or self.touch()
-        batch.events.append(event)
-        batch.size += len(encode(event)) + len(value or b"")
-        if type(event) is e.TurnAccepted:
-            batch.messages.setdefault(event.turn_id, event)
-        elif type(event) is e.Steered:
-            batch.messages[event.message_id] = event
-        if value is not None and (id := e.value_apart(event)):
-            batch.values[id] = value
+    def _current_rest(self) -> Rest:
+        attempt, state, now = self.attempt, self.log.state, self._facilities.environment.now
+        if attempt is not None:
+            if not attempt.waiting.idle:
+                return Rest(AWAKE, working=True)
+            dormant = self._scheduling.max_attempts > 1 and not attempt.waiting.unclaimed and attempt.dormant
+            return Rest(waits.next_deadline(attempt.turn) if dormant else AWAKE)
+        if self._next is not None:
+            return Rest(AWAKE)
+        if state.current is not None and self._dormant:
+            return Rest(now() if self._roused else waits.next_deadline(state.current))
+        if state.status != "idle":
+            # Without its agent, leave it to a node that has one.
+            return Rest(AWAKE if self._scheduling.agents.get(self.log.head.agent) else now())
+        return Rest(min((turn.record.due or 0 for turn in state.turns.values()), default=None))
 
-    def emit_all(self, events: Iterable[e.Event]) -> None:
-        for event in events:
-            self.emit(event)
-
-    def touch(self) -> _Batch:
-        """Have the session written, even with no events."""
-        if self._pending is None:
-            self._pending = _Batch()
-            self.host.journal.schedule(self)
-        return self._pending
-
-    @property
-    def backlog(self) -> int:
-        return len(self._pending.events) if self._pending else 0
-
-    @property
-    def full(self) -> bool:
-        return self._pending is not None and self._pending.size > COMMIT_BYTES
-
-    def unsaved_message(self, message_id: str) -> e.TurnAccepted | e.Steered | None:
-        for batch in (self._writing, self._pending):
-            if batch is not None and message_id in batch.messages:
-                return batch.messages[message_id]
-        return None
-
-    async def saved(self) -> None:
-        """Wait until every event so far is durable."""
-        if batch := self._pending or self._writing:
-            await batch.done.wait()
-            if batch.error is not None:
-                self.check()
-        else:
-            self.check()
-
-    def check(self) -> None:
-        if self.gone is not None:
-            raise type(self.gone)(str(self.gone))
-
-    def take(self) -> Append | None:
-        batch, self._pending = self._pending, None
-        if batch is None:
-            return None
-        self._writing = batch
-        head = head_at(self.head, self.state, self._epoch, self.host.environment.now())
-        return Append(self.head.epoch, self.head.seq, head, pack(batch.events), batch.values)
-
-    def committed(self, append: Append) -> None:
-        batch, self._writing = self._writing, None
-        if batch is None:
-            self.host.hub.recheck(self.head.name)
-            return
-        head = self.head = append.head
-        batch.done.set()
-        if batch.events:
-            self.host.hub.publish(head, batch.events, sum(len(row.data) for row in append.rows))
+    def review(self) -> None:
+        """Bring the head up to date with what the turn's tasks are doing, and leave memory if it is time."""
+        if (attempt := self.attempt) is not None and not self.log.unsaved:
+            waiting = attempt.waiting
+            if waiting.unclaimed and waiting.idle and (attempt.dormant or not attempt.order.patient()):
+                waiting.release_unclaimed()
+            elif self._current_rest() != self._rest:
+                self.log.touch()
         self.leave_if_idle()
 
-    def refused(self) -> None:
-        self.abandon(Superseded())
-        self.host.hub.recheck(self.head.name)
-
-    # Leaving
-
     def leave_if_idle(self) -> None:
-        if not (self.users or self.state.turns or self._pending or self._writing):
+        if self.users or self.log.unsaved or self.log.gone or self._next is not None:
+            return
+        attempt = self.attempt
+        if attempt is None or (self._rest.wake_at != AWAKE and attempt.waiting.rested and attempt.dormant):
             self.abandon(Superseded())
+            self._scheduling.alarm.set(self._rest.wake_at or None)
 
     def abandon(self, reason: Exception) -> None:
         """Stop without writing. Whoever loads the session next repairs what this leaves."""
-        if self.gone is not None:
-            return
-        self.gone = reason
-        del self.host.actors[self.head.name]
-        self.host.hub.latest.pop(self.head.name, None)
-        if self.attempt is not None:
-            self.attempt.seal()
-            self.attempt = None
-        for batch in (self._pending, self._writing):
-            if batch is not None:
-                batch.error = reason
-                batch.done.set()
-        self._pending = self._writing = None
+        if self.log.gone is None:
+            self.log.close(reason)
+            del self._actors[self.log.head.name]
+            self._hub.latest.pop(self.log.head.name, None)
+            self._seal()
+
+    # For the journal
+
+    def take(self) -> Append | None:
+        if self.log.gone is not None:
+            return None
+        self._rest = self._current_rest()
+        if self.attempt is not None and not self._rest.working:
+            self.attempt.place.release()
+        return self.log.take(self._facilities.environment.now(), self._rest)
+
+    def committed(self, append: Append) -> None:
+        if self.log.gone is not None:
+            return self._hub.recheck(append.head.name)
+        if events := self.log.committed(append.head):
+            self._hub.publish(append.head, events, sum(len(row.data) for row in append.rows))
+        self.review()
+
+    def refused(self) -> None:
+        self.abandon(Superseded())
+        self._hub.recheck(self.log.head.name)

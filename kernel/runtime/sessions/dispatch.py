@@ -1,16 +1,27 @@
 """Brings each command to its session's actor, loading the actor if the session has none."""
 
+from collections.abc import Callable
+
 import trio
 
 from ...core.commands import Command
-from ...core.errors import CallerError, KernelClosed, StoreError, UnknownSession
-from ...stores.base import Head
+from ...core.errors import CallerError, KernelClosed, KernelError, StoreError, UnknownSession
+from ...core.fold import SessionState
+from ...stores.base import AWAKE, Head
+from ..error_log import log
 from ..heads import summary_state
-from ..host import Host, log
-from . import handlers as requests
-from .actor import Actor, Superseded
+from ..reading.subscriptions import Hub
+from ..session_log import Superseded
+from ..turns.attempt import Facilities
+from .actor import Actor, Scheduling
+from .handlers import Handlers, NeedsItsCheck
+from .journal import Journal
+from .lines import Lines
+from .loading import load_state
 
 RECOVERY_TASKS = 16
+# How long an answer waits for a woken turn to reach its ask. After that it is kept, and checked later.
+CHECK_SECONDS = 5
 
 
 class Held(Exception):
@@ -21,79 +32,123 @@ class Held(Exception):
 
 
 class Dispatcher:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        # For each session with a command in hand, those waiting behind it.
-        self._lines: dict[str, trio.lowlevel.ParkingLot | None] = {}
+    def __init__(self, journal: Journal, hub: Hub, scheduling: Scheduling, facilities: Facilities) -> None:
+        self.actors: dict[str, Actor] = {}
+        self.lines = Lines()
+        self._journal, self._scheduling = journal, scheduling
+        self._archive, self._lifecycle = facilities.archive, facilities.lifecycle
+        self._now, self._errors = facilities.environment.now, facilities.errors
+        self._handlers = Handlers(facilities, scheduling.agents)
+        self._new_actor: Callable[[Head, SessionState], Actor] = lambda head, state: Actor(
+            head, state, journal, hub, scheduling, facilities, self.actors
+        )
         self._unreadable: set[str] = set()
 
-    async def execute(self, name: str, uid: str, command: Command) -> str | None:
-        """Returns, or raises the caller's error, only when all that the answer rests on is durable."""
+    async def execute(self, name: str, uid: str, command: Command, epoch: int | None = None) -> str | None:
+        """Returns, or raises the caller's error, only when all that the answer rests on is durable.
+
+        With an `epoch`, it raises `Superseded` unless this kernel has held the session since then.
+        """
         while True:
             try:
-                return await self._execute(name, uid, command)
+                return await self._execute(name, uid, command, epoch)
             except Superseded:
+                if epoch is not None:
+                    raise
                 await trio.lowlevel.checkpoint()
 
     @trio.lowlevel.enable_ki_protection
-    async def _execute(self, name: str, uid: str, command: Command) -> str | None:
+    async def _execute(self, name: str, uid: str, command: Command, epoch: int | None) -> str | None:
         actor = None
         try:
-            await self._line_up(name)
             try:
-                actor = await self._actor(name)
-                actor.users += 1
-                if actor.head.uid != uid:
-                    raise UnknownSession(f"session {name!r} was deleted")
-                result = await requests.handle(actor, command)
-            finally:
-                self._next_in_line(name)
+                await self.lines.join(name)
+                try:
+                    if epoch is not None and (
+                        name not in self.actors or self.actors[name].log.head.epoch > epoch
+                    ):
+                        raise Superseded
+                    actor = await self._actor(name)
+                    actor.users += 1
+                    if actor.log.head.uid != uid:
+                        raise UnknownSession(f"session {name!r} was deleted")
+                    result = await self._handlers.handle(actor, command, patient=True)
+                finally:
+                    self.lines.leave(name)
+            except NeedsItsCheck as need:
+                assert actor is not None
+                result = await self._once_checked(actor, command, need)
         except CallerError:
             if actor is not None:
-                await actor.saved()
+                await actor.log.saved()
             raise
         else:
-            await actor.saved()
+            await actor.log.saved()
             return result
         finally:
             if actor is not None:
                 actor.users -= 1
                 actor.leave_if_idle()
 
+    async def _once_checked(self, actor: Actor, command: Command, need: NeedsItsCheck) -> str | None:
+        """Out of line, so that a Stop need not wait for the replay."""
+        with trio.move_on_after(CHECK_SECONDS):
+            while need.still(actor) and not self._lifecycle.stopping:
+                await self._journal.next_commit()
+        await self.lines.join(name := actor.log.head.name)
+        try:
+            self._lifecycle.check_accepting()
+            actor.log.check()
+            return await self._handlers.handle(actor, command, patient=False)
+        finally:
+            self.lines.leave(name)
+
     async def create(self, head: Head) -> Head:
         """The session of this name, which is `head` unless there already is one."""
-        host, name = self._host, head.name
         while True:
-            await self._line_up(name)
+            await self.lines.join(head.name)
             try:
-                if stored := await host.store.head(name):
+                if stored := await self._archive.store.head(head.name):
                     return stored
-                host.check_accepting()
-                if (actor := host.actors.get(name)) is None:
-                    actor = host.actors[name] = Actor(host, head, summary_state(head))
-                batch = actor.touch()
+                self._lifecycle.check_accepting()
+                actor = self.actors.get(head.name) or self._new_actor(head, summary_state(head))
+                batch = actor.log.touch()
                 await batch.done.wait()
                 if batch.error is None:
-                    return actor.head
+                    return actor.log.head
             finally:
-                self._next_in_line(name)
+                self.lines.leave(head.name)
 
     async def recover(self) -> None:
-        """Repair and restart every unfinished session that no live kernel owns. Waits for no turn."""
-        names = iter(await self._host.store.unfinished())
+        """Load every session that needs a kernel and has none. Waits for no turn."""
+        await self._adopt_due(AWAKE - 1)
 
-        async def work() -> None:
-            for name in names:
-                if not self._host.stopping:
+    async def wake_due(self) -> None:
+        await self._adopt_due(AWAKE)
+
+    async def _adopt_due(self, after: float) -> None:
+        store, now, trials = self._archive.store, self._now(), self._scheduling.trials
+        names = iter(await store.due(after, now, self._scheduling.agents.names))
+
+        async def work(name: str | None) -> None:
+            while name is not None and not self._lifecycle.stopping:
+                if name not in self.actors:
                     await self.adopt(name)
-                await trio.lowlevel.checkpoint()
+                    await trio.lowlevel.checkpoint()
+                name = next(names, None)
 
-        async with trio.open_nursery() as nursery:
-            for _ in range(RECOVERY_TASKS):
-                nursery.start_soon(work)
+        trials.gathering += 1
+        try:
+            async with trio.open_nursery() as nursery:
+                for _, first in zip(range(RECOVERY_TASKS), names, strict=False):
+                    nursery.start_soon(work, first)
+        finally:
+            trials.gathering -= 1
+        trials.start_next()
+        self._scheduling.alarm.set(await store.next_wake(now))
 
     async def adopt(self, name: str) -> None:
-        await self._line_up(name)
+        await self.lines.join(name)
         try:
             (await self._actor(name)).leave_if_idle()
         except (UnknownSession, KernelClosed, Held):
@@ -103,33 +158,27 @@ class Dispatcher:
                 self._unreadable.add(name)
                 log.error("cannot recover session %r: %s", name, error)
         finally:
-            self._next_in_line(name)
+            self.lines.leave(name)
 
     async def _actor(self, name: str) -> Actor:
-        host = self._host
-        host.check_accepting()
-        if (actor := host.actors.get(name)) is None:
-            head = await host.archive.head(name)
+        self._lifecycle.check_accepting()
+        if (actor := self.actors.get(name)) is None:
+            head = await self._archive.head(name)
             if head.holder is not None:
                 raise Held(head.holder, head.epoch)
-            state = await host.archive.state(head)
-            host.check_accepting()
-            actor = host.actors[name] = Actor(host, head, state)
-            actor.recover()
+            state = await load_state(self._archive, head)
+            self._lifecycle.check_accepting()
+            actor = self._new_actor(head, state)
+            try:
+                actor.recover()
+            except Exception as error:
+                actor.abandon(Superseded())
+                cause = self._errors.report(error, f"the recovery of session {name!r}")
+                raise StoreError(
+                    f"the store is corrupt: session {name!r} cannot be recovered: {cause}"
+                ) from None
         return actor
 
-    async def _line_up(self, name: str) -> None:
-        """One command at a time decides for a session, in order of arrival. Unlike a lock, free if alone."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if name not in self._lines:
-            self._lines[name] = None
-            return
-        if (line := self._lines[name]) is None:
-            line = self._lines[name] = trio.lowlevel.ParkingLot()
-        await line.park()
-
-    def _next_in_line(self, name: str) -> None:
-        if line := self._lines[name]:
-            line.unpark()
-        else:
-            del self._lines[name]
+    def abandon_all(self, reason: KernelError) -> None:
+        for actor in list(self.actors.values()):
+            actor.abandon(reason)

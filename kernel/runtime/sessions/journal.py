@@ -22,7 +22,10 @@ class Writer(Protocol):
 
 
 class Journal:
-    def __init__(self, store: Store, on_failure: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, store: Store, on_failure: Callable[[Exception], None], timed: Callable[[float], None]
+    ) -> None:
+        self._timed = timed
         self._store = store
         self._on_failure = on_failure
         self._pending: dict[Writer, None] = {}
@@ -66,7 +69,9 @@ class Journal:
             self._wanted = trio.Event()
         taken = [(writer, append) for writer in writers if (append := writer.take())]
         self._writing = True
+        began = trio.current_time()
         refused = await self._store.append([append for _, append in taken]) if taken else ()
+        self._timed(trio.current_time() - began)
         self._writing = False
         for writer, append in taken:
             if append.head.name in refused:

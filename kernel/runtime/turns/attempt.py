@@ -1,24 +1,30 @@
 """One run of an agent, and everything that it owns. Once sealed, it can do nothing more to its session."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Concatenate, NoReturn, ParamSpec
+from contextlib import asynccontextmanager, suppress
+from typing import Concatenate, NamedTuple, NoReturn, ParamSpec
 
 import trio
-from attrs import Factory, define
 
 from ...core import events as e
-from ...core.answers import AnswerCheck
-from ...core.errors import KernelClosed, KeyConflict, LimitExceeded, TurnClosed, leaves
-from ...core.fold import TurnState
-from ...core.records import CallRecord
-from ...core.values import Json, clone, digest
-from .text import Speech
-
-if TYPE_CHECKING:
-    from ..sessions.actor import Actor
+from ...core.errors import LimitExceeded, TurnClosed
+from ...core.limits import Limits
+from ...core.replay import Replay
+from ...core.turn_state import TurnState
+from ...processes.pool import Services
+from ..directories import Directories
+from ..environment import Environment
+from ..error_log import ErrorLog
+from ..lifecycle import Lifecycle
+from ..metrics import Metrics
+from ..places import Place
+from ..reading.archive import Archive
+from ..session_log import SessionLog
+from .order import Order
+from .scopes import Scope
+from .text import Pacer, TextStream
+from .threads import Threads
+from .waiting import Waiting
 
 P = ParamSpec("P")
 
@@ -27,94 +33,108 @@ BACKLOG_EVENTS = 1000
 BACKLOG_CHARACTERS = 256 * 1024
 
 
-@define
-class Waiter:
-    check: AnswerCheck | None
-    woken: trio.Event = Factory(trio.Event)
+class Facilities(NamedTuple):
+    """What a kernel lends its turns. None of it leads back to sessions or to other turns."""
+
+    limits: Limits
+    environment: Environment
+    lifecycle: Lifecycle
+    errors: ErrorLog
+    metrics: Metrics
+    archive: Archive
+    directories: Directories
+    services: Services
+    threads: Threads
+    pacer: Pacer
 
 
 class Attempt:
     __slots__ = (
-        "_keyed",
-        "_scopes",
-        "_threads",
-        "actor",
+        "_blocks",
+        "_own_threads",
+        "_said_when_saved",
+        "_sealing",
+        "began",
         "cancel_scope",
-        "cut_short",
-        "host",
+        "environment",
+        "facilities",
+        "limits",
+        "log",
         "number",
-        "reported",
-        "said",
-        "said_when_saved",
+        "observed",
+        "order",
+        "place",
+        "reached",
+        "replay",
+        "root",
         "sealed",
-        "speech",
+        "text",
         "turn",
-        "unsure",
-        "waiters",
+        "usage_counts",
+        "waiting",
     )
+    root: Scope
 
-    def __init__(self, actor: Actor, turn: TurnState) -> None:
-        self.actor = actor
-        self.host = actor.host
-        self.turn = turn
+    def __init__(
+        self,
+        log: SessionLog,
+        turn: TurnState,
+        place: Place,
+        facilities: Facilities,
+        review: Callable[[], None],
+    ) -> None:
+        self.log, self.turn, self.place, self.facilities = log, turn, place, facilities
+        self.limits, self.environment = facilities.limits, facilities.environment
         self.number = turn.record.attempts
+        self.began = trio.current_time()
         # Made before the task is, so that a cancel cannot slip in between the two.
         self.cancel_scope = trio.CancelScope()
         self.sealed = False
-        self.waiters: dict[str, Waiter] = {}
-        self.speech = Speech(self.host.pacer, self._append)
-        self.said = self.said_when_saved = 0
-        # The name and arguments of each call whose outcome is unknown. Empty, a set is thrice the size.
-        self.unsure = {digest(c.name, c.args): True for c in turn.record.calls if c.status == "interrupted"}
-        # By prefix, how many inbox reads a frame had made when it was cancelled, until a retry resumes it.
-        self.cut_short: dict[str, int] = {}
-        self.reported: dict[str | None, list[CallRecord]] = {}  # External calls, by slice.
-        self._keyed: dict[str, str] = {}
-        self._scopes: tuple[trio.CancelScope, ...] = ()
-        self._threads: trio.Semaphore | None = None
+        self.replay = Replay(turn.tries)
+        self.order = Order(self.replay)
+        self.waiting = Waiting(log, turn, self.environment.now, self.limits.dormant_seconds, review)
+        self.text = TextStream(facilities.pacer, log, turn.record.id, self.limits.turn_characters)
+        self.observed = turn.position or 0  # The seq of the last outcome that the agent was given.
+        self.reached: dict[str, int] = {}  # By scope, how many inbox reads it has made.
+        self.usage_counts: dict[str, int] = {}  # By scope.
+        self._said_when_saved = 0
+        self._blocks: tuple[trio.CancelScope, ...] = ()
+        self._own_threads: trio.Semaphore | None = None
+        self._sealing: trio.Event | None = None
 
-    @property
-    def threads(self) -> trio.Semaphore:
-        """Its own, so that its stuck threads hold up no other turn."""
-        if self._threads is None:
-            self._threads = trio.Semaphore(int(self.host.limits.turn_threads))
-        return self._threads
-
-    def bind_key(self, key: str, given: str, signature: str) -> None:
-        """Within an attempt, a key that the agent gives stands for one call or ask."""
-        if self._keyed.setdefault(key, signature) != signature:
-            raise KeyConflict(f"the key {given!r} was already used with other arguments or another prompt")
-
-    async def wait_for_seal(self) -> NoReturn:
-        """While the kernel stops. The next boot takes it from here."""
-        while not self.sealed:
-            await self.host.journal.next_commit()
-        await self.refuse()
-
-    def cut_off_by_stop(self, error: BaseException) -> bool:
-        return self.host.stopping and any(isinstance(leaf, KernelClosed) for leaf in leaves(error))
+    # The seal
 
     def seal(self) -> None:
         self.sealed = True
-        self.speech.close()
         self.cancel_scope.cancel()
-        # A shielded waiter would not feel the cancel.
-        for waiter in self.waiters.values():
-            waiter.woken.set()
-        for scope in self._scopes:
-            scope.cancel()
+        # Those under a shield would not feel the cancel.
+        self.text.close()
+        self.waiting.close()
+        self.order.close()
+        for block in self._blocks:
+            block.cancel()
+        if self._sealing is not None:
+            self._sealing.set()
 
     @asynccontextmanager
     async def while_live(self) -> AsyncIterator[None]:
-        """A block that the seal cuts short, even under a shield."""
+        """A block that holds a process or a service. The seal cuts it short, even under a shield."""
         if not self.sealed:
-            with trio.CancelScope() as scope:
-                self._scopes += (scope,)
+            with trio.CancelScope() as block:
+                self._blocks += (block,)
                 try:
                     yield
                     return
                 finally:
-                    self._scopes = tuple(other for other in self._scopes if other is not scope)
+                    self._blocks = tuple(other for other in self._blocks if other is not block)
+        await self.refuse()
+
+    async def wait_for_seal(self) -> NoReturn:
+        """While the kernel stops. The next boot takes it from here."""
+        if not self.sealed:
+            if self._sealing is None:
+                self._sealing = trio.Event()
+            await self._sealing.wait()
         await self.refuse()
 
     def check(self) -> None:
@@ -127,8 +147,15 @@ class Attempt:
         self.check()
         raise TurnClosed("this sub-agent has ended")
 
+    @property
+    def dormant(self) -> bool:
+        """Whether dropping it now, and replaying it later, would change nothing."""
+        return not self._blocks and self.waiting.dormant
+
+    # Writing
+
     def emit(
-        self, kind: Callable[Concatenate[int, str, P], e.TurnEvent], *args: P.args, **kwargs: P.kwargs
+        self, kind: Callable[Concatenate[int, str, P], e.TurnEvent], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         self.emit_with(None, kind, *args, **kwargs)
 
@@ -136,61 +163,61 @@ class Attempt:
         self,
         value: bytes | None,
         kind: Callable[Concatenate[int, str, P], e.TurnEvent],
+        /,
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> None:
         """Write an event, with the `value` that it keeps apart from the log."""
         self.check()
-        self.speech.flush()
-        self.actor.emit(kind(self.actor.state.seq + 1, self.turn.record.id, *args, **kwargs), value)
+        self.text.flush()
+        self.log.emit(kind(self.log.next_seq, self.turn.record.id, *args, **kwargs), value)
 
-    def _append(self, kind: Callable[..., e.TurnEvent], *args: object) -> None:
-        self.actor.emit(kind(self.actor.state.seq + 1, self.turn.record.id, *args))
+    def check_parts(self, count: int) -> None:
+        if count >= self.limits.turn_parts:
+            raise LimitExceeded(f"a turn may have at most {self.limits.turn_parts:,} calls, asks or steps")
 
     def new_id(self, letter: str, count: int) -> str:
-        """The id for a new call, ask or step, when the turn has `count` of that sort."""
-        if count >= self.host.limits.turn_parts:
-            raise LimitExceeded(
-                f"a turn may have at most {self.host.limits.turn_parts:,} calls, asks or steps"
-            )
+        """The id for a new call, ask, wait or step, when the turn has `count` of that sort."""
+        self.check_parts(count)
         return f"{self.turn.record.id}.{letter}{count + 1}"
+
+    async def stored(self) -> None:
+        """Wait for the disk, or for the seal that its failure brings."""
+        if not self.sealed:
+            self._said_when_saved = self.text.said
+            with suppress(Exception):
+                await self.log.saved()
 
     async def saved(self) -> None:
         """Wait for the disk, and return only if the attempt is still live."""
-        if not self.sealed:
-            self.said_when_saved = self.said
-            try:
-                await self.actor.saved()
-            except Exception:
-                assert self.sealed
+        await self.stored()
         if self.sealed:
             await self.refuse()
 
     async def room(self) -> None:
-        """Return once the attempt may write. Yields only if it has to wait for the disk, or raises."""
-        while self.sealed or self.actor.full:
-            await self.saved()
+        """Return once the attempt may write. Only the seal interrupts it, so that no outcome is lost here."""
+        while self.log.full and not self.sealed:
+            with trio.CancelScope(shield=True):
+                await self.stored()
+        if self.sealed:
+            await self.refuse()
+
+    @property
+    def far_ahead(self) -> bool:
+        return (
+            self.text.said - self._said_when_saved > BACKLOG_CHARACTERS or self.log.backlog > BACKLOG_EVENTS
+        )
 
     async def pace(self) -> None:
         """Let others run, and wait for the disk if the attempt is far ahead of it."""
-        if self.actor.backlog > BACKLOG_EVENTS or self.said - self.said_when_saved > BACKLOG_CHARACTERS:
-            self.speech.flush()
+        if self.far_ahead:
+            self.text.flush()
             await self.saved()
         await trio.lowlevel.checkpoint()
 
-    async def recall(self, id: str, inline: Json, size: int | None) -> Json:
-        """A copy of one of this turn's recorded values. With a `size`, it lies apart from the log."""
-        await trio.lowlevel.checkpoint()
-        if size is None:
-            return clone(inline)
-        await self.saved()
-        return (await self.host.archive.values(self.actor.head.name, [id]))[id]
-
     @property
-    def working(self) -> bool:
-        """Whether a tool is at work, and not just waiting on a person."""
-        asking = {ask.call_id for ask in self.turn.open_asks.values()}
-        calls = self.turn.record.calls
-        return not self.sealed and any(
-            call.status == "running" and call.kind == "tool" and call.id not in asking for call in calls
-        )
+    def own_threads(self) -> trio.Semaphore:
+        """So that one turn cannot take all the kernel's."""
+        if self._own_threads is None:
+            self._own_threads = trio.Semaphore(int(self.limits.turn_threads))
+        return self._own_threads

@@ -1,265 +1,265 @@
 """Running a call: at most once, only when approved, and only after its start is on disk."""
 
-from __future__ import annotations
-
 import inspect
-from collections import deque
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
 
-import orjson
 import trio
 
 from ...core import events as e
 from ...core import values
 from ...core.endings import cut_off_status
-from ...core.errors import (
-    CallerError,
-    InvalidInput,
-    KeyConflict,
-    OutcomeUnknown,
-    ToolDenied,
-    ToolFailed,
-    describe,
-    leaves,
-)
-from ...core.records import CallRecord
+from ...core.errors import CallerError, InvalidInput, OutcomeUnknown, ToolFailed, leaves, storable
+from ...core.tries import Try
 from ...core.values import Json
+from ...exception_groups import plain_errors
 from .. import tracing
-from ..host import log
-from . import asks
-from .attempt import Attempt
-from .scopes import Frame, current_frame
+from .approvals import Approval, withdraw_divergence
+from .call_endings import CUT_OFF, Ended, denial, end_call
+from .operations import Claim, Site, inside
+from .scopes import RunningTool, Scope
 from .tools import Tool
 
-if TYPE_CHECKING:
-    from .turn import Turn
 
-PROMPT_ARGUMENT_BYTES = 2000
-_ERRORS = {"failed": ToolFailed, "denied": ToolDenied, "interrupted": OutcomeUnknown}
+class Call(NamedTuple):
+    """One of the calls that a model asked for, for `Turn.call_all`."""
 
-
-class CurrentCall:
-    """The call that a tool is running in. `id` is the same in every attempt: use it as an idempotency key."""
-
-    def __init__(self, frame: Frame, id: str) -> None:
-        self.id = id
-        self.turn: Turn = frame.turn
-        self._attempt = frame.attempt
-
-    def progress(self, text: str) -> None:
-        """Show what the tool is doing now. Works from any thread."""
-        self._attempt.check()
-        values.check_text(text, "the progress text", self._attempt.host.limits.note_bytes)
-        if trio.lowlevel.in_trio_run():
-            self._report(text)
-        else:
-            trio.from_thread.run_sync(self._report, text, trio_token=self._attempt.host.token)
-
-    def _report(self, text: str) -> None:
-        if not self._attempt.sealed and self._attempt.turn.calls[self.id].status == "running":
-            self._attempt.speech.replace((e.CallProgressed, self.id), text)
+    tool: Tool
+    args: Json = None
+    key: str | None = None
 
 
-def current_call() -> CurrentCall:
-    frame = current_frame.get()
-    if frame is None or frame.call_id is None:
-        raise InvalidInput("current_call() works only inside a tool")
-    return CurrentCall(frame, frame.call_id)
+class CallRun:
+    """A call from its opening to its outcome, which is `ended`."""
 
+    __slots__ = ("_approval", "_function", "_scope", "_site", "claim", "ended", "tool")
+    ended: Ended
 
-async def run_call(frame: Frame, tool: Tool, args: Json, given_key: str | None, kind: e.CallKind) -> Any:
-    attempt, turn = frame.attempt, frame.attempt.turn
-    data = values.encode(args, f"the arguments of {tool.name}", attempt.host.limits.argument_bytes)
-    args = orjson.loads(data)
-    signature = values.digest(tool.name, args)
-    key = frame.key(f"{kind} {tool.name}", given_key, signature)
-    # The retry of an idempotent call must have the same id, which is what makes it safe.
-    retriable = tool.idempotent and kind == "tool"
-    if (call := turn.calls.get(turn.ids_by_key.get(key, ""))) is not None:
-        if call.open:
-            raise KeyConflict(f"a call of {tool.name} with this key is already under way")
-        # The agent has acted on this, so it must meet it again, whatever became of a retry.
-        if unknown := _next_unknown(frame, call.id):
-            frame.meet(call.id, unknown.seq)
-            if retriable:
-                frame.give_back(key)
-            await trio.lowlevel.cancel_shielded_checkpoint()
-            return _outcome(tool, unknown.status, unknown.result)
-        if call.finished or (call.status == "interrupted" and not tool.idempotent):
-            try:
-                recalled = await attempt.recall(call.id, call.result, call.size)
-            except BaseException:
-                frame.give_back(key)
-                raise
-            return _outcome(tool, call.status, recalled)
-    id = call.id if call else attempt.new_id("", len(turn.calls))
-    attempt.emit(e.CallOpened, id, tool.name, args, key, kind, frame.turn.slice)
-    call = turn.calls[id]
-    try:
-        status, result = await _perform(frame, tool, call, data, signature)
-        await attempt.room()
-        result = end_call(attempt, call, status, result)
-    finally:
-        if call.open and not attempt.sealed:
-            end_call(attempt, call, cut_off_status(call), None)
-        # A replay does not meet a cancel again, so the retry of a sub-agent resumes it, as a restart does.
-        resumable = tool.idempotent and call.result is None
-        if call.status == "skipped" or (call.status == "interrupted" and (retriable or resumable)):
-            frame.give_back(key)
-        if call.status == "interrupted":
-            attempt.unsure[signature] = True
-            if call.result is not None:
-                frame.meet(id, attempt.actor.state.seq)
-    return _outcome(tool, call.status, result)
+    def __init__(self, site: Site, call: Call, kind: Literal["tool", "agent"], any_key: bool = False) -> None:
+        tool, args, key = call
+        if not isinstance(tool, Tool):
+            raise InvalidInput(f"{tool!r} is not a tool; decorate it with @kernel.tool")
+        args = values.copy(
+            {} if args is None else args, f"the arguments of {tool.name}", site.attempt.limits.argument_bytes
+        )
+        self.tool = tool
+        self.claim = Claim(
+            site, kind, (tool.name, *tool.aliases), args, key, tool.canonical, tool.idempotent, any_key
+        )
+        self._site = site
+        self._approval: Approval | None = None
+        self._function: Callable[[], Any] | str | None = None  # Or why it cannot run.
+        self._scope: Scope | None = None
 
+    @property
+    def current(self) -> Try:
+        current = self.claim.held or self.claim.earlier
+        assert current is not None
+        return current
 
-def _next_unknown(frame: Frame, id: str) -> e.CallEnded | None:
-    if not (unknowns := frame.attempt.turn.unknowns):
-        return None
-    met = frame.last_met(id)
-    return next((event for event in unknowns.get(id, ()) if event.seq > met), None)
+    async def open(self) -> None:
+        claim, attempt = self.claim, self.claim.attempt
+        await claim.match()
+        withdraw_divergence(attempt)
+        if claim.verdict not in ("run", "retry", "resume"):
+            return
+        earlier, op, turn = claim.earlier, claim.op, attempt.turn
+        new = earlier is None or claim.verdict == "run"
+        id = attempt.new_id("", len(turn.calls)) if earlier is None or new else earlier.id
+        if new or not turn.calls[id].open or self.current.content != op.content:
+            if not new and turn.calls[id].open:  # It has slept, and a deploy has changed its arguments.
+                attempt.emit(e.CallEnded, id, cut_off_status(turn.calls[id]))
+            retry_of = earlier.effect_id if earlier and earlier.effect_id != id else None
+            identity = op.key, op.kind, self._site.slice, claim.scope.path, op.origin, retry_of
+            attempt.emit(e.CallOpened, id, self.tool.name, op.content, *identity)  # type: ignore[arg-type]
+        claim.hold(turn.tries.latest[id])
+        wanted = self._bind(op.content, self.tool.confirm)
+        if op.kind == "tool" and callable(self._function):
+            self._approval = Approval(claim, self.current, self.tool, wanted)
 
-
-def _outcome(tool: Tool, status: str, result: Json) -> Any:
-    if status == "completed":
-        return tool.restore(result)
-    raise _ERRORS[status](f"{tool.name}: {result or 'cut off while it ran, so its outcome is unknown'}")
-
-
-async def _perform(
-    frame: Frame, tool: Tool, call: CallRecord, data: bytes, signature: str
-) -> tuple[e.CallEnding, object]:
-    attempt = frame.attempt
-    try:
-        # A copy of its own, so that what runs is exactly what is approved.
-        function = tool.bind(orjson.loads(data))
-    except InvalidInput as error:
-        await attempt.pace()
-        return "failed", str(error)
-    repeat = signature in attempt.unsure and not tool.idempotent
-    if tool.confirm or repeat:
-        shown = data.decode() if len(data) <= PROMPT_ARGUMENT_BYTES else f"{len(data):,} bytes of arguments"
-        warning = " The same call was cut off earlier, and may already have taken effect." if repeat else ""
-        key, prompt = values.digest(call.id, signature), f"Run {tool.name} with {shown}?{warning}"
-        outcome = (
-            await asks.ask(attempt, key, prompt, asks.YES_OR_NO, asks.CONFIRM_SECONDS, call.id)
-        ).outcome
-        if outcome != "approved":
-            return "denied", "nobody approved it in time" if outcome == "expired" else "a person denied it"
-    with ExitStack() as thread:
-        if not tool.is_async:
-            # Before the start, so that a call that is cut off while it waits here is only skipped.
-            await attempt.threads.acquire()
-            thread.callback(attempt.threads.release)
-            function = partial(_in_thread, attempt, function, thread.close)
-        if attempt.host.stopping and frame.call_id is None:
-            await attempt.wait_for_seal()  # Starting now would only leave an unknown outcome.
-        await trio.lowlevel.checkpoint_if_cancelled()
-        attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())
-        await attempt.saved()
-        return await _run(frame, tool, call, function)
-
-
-async def _run(
-    frame: Frame, tool: Tool, call: CallRecord, function: Callable[[], Any]
-) -> tuple[e.CallEnding, object]:
-    attempt = frame.attempt
-    since = frame.last_met(call.id)
-    inner = Frame(
-        frame.turn, attempt, f"{call.id}\n", call.id if call.kind == "tool" else frame.call_id, since
-    )
-    timer = None if tool.timeout is None else trio.move_on_after(tool.timeout)
-    try:
-        with inner, tracing.span(f"execute_tool {tool.name}", {"gen_ai.tool.call.id": call.id}):
-            if timer is None:
-                return "completed", await function()
-            with timer:
-                return "completed", await function()
-    except (Exception, SystemExit) as error:
-        log.info("call %s of %s raised", call.id, tool.name, exc_info=True)
-        if attempt.cut_off_by_stop(error):
-            await attempt.wait_for_seal()
-        # An error from cleaning up after a cancel says nothing about whether the tool took effect.
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if timer is None or not timer.cancel_called:
-            unknown = [_message(leaf) for leaf in leaves(error) if isinstance(leaf, OutcomeUnknown)]
-            return ("interrupted", unknown[0][:120]) if unknown else ("failed", _message(error))
-    return "interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown"
-
-
-def _message(error: BaseException) -> str:
-    text = describe(error)
-    return text.partition(": ")[2] or text if type(error) in (ToolFailed, OutcomeUnknown) else text
-
-
-async def _in_thread(attempt: Attempt, function: Callable[[], Any], release: Callable[[], None]) -> object:
-    # An error that Trio carried back would be left in a cycle, with the tool's locals and the whole turn.
-    raised: deque[BaseException] = deque()
-
-    def in_thread() -> tuple[object]:
+    def _bind(self, args: Json, confirm: bool | Callable[..., bool] = False) -> bool:
+        """Returns whether `confirm` wants an approval for these arguments."""
         try:
-            attempt.check()  # A cancel can be acknowledged while the thread is still waking.
-            return (function(),)
-        except BaseException as error:
-            raised.append(error)
-            return (None,)
+            # A copy of its own, so that what runs is exactly what is approved.
+            self._function = self.tool.bind(values.clone(args))
+            return confirm(**self.tool.bind(values.clone(args)).keywords) if callable(confirm) else confirm
+        except InvalidInput as error:
+            self._function = str(error)
+        except Exception as error:
+            errors = self.claim.attempt.facilities.errors
+            self._function = errors.report(error, f"the check of the arguments of {self.tool.name}")
+        return False
 
-    try:
-        (result,) = await trio.to_thread.run_sync(
-            in_thread, abandon_on_cancel=True, limiter=attempt.host.any_threads
+    async def open_approval(self) -> None:
+        if self._approval is not None:
+            await self._approval.open()
+
+    async def finish(self, apart: bool = False) -> None:
+        claim, attempt = self.claim, self.claim.attempt
+        record = attempt.turn.calls[self.current.id]
+        if claim.verdict == "unknown":
+            if record.open:
+                end_call(attempt, record, Ended("interrupted", CUT_OFF))
+            else:
+                attempt.emit(e.UnknownReported, record.id)
+            self.ended = Ended("interrupted", CUT_OFF)
+        elif claim.verdict in ("give back", "give again"):
+            event = self.current.outcome
+            if isinstance(event, e.CallEnded) and event.waited is None:
+                self.ended = Ended(event.status, await claim.recall(record.id, event.result, event.size))
+            else:
+                self.ended = Ended("interrupted", CUT_OFF)
+            await claim.give_back()
+            return
+        else:
+            try:
+                ended = await self._perform(apart)
+                await attempt.room()
+            except BaseException as error:
+                await self.abandon(error)
+                raise
+            self.ended = end_call(attempt, record, ended, self._scope and self._scope.said)
+        await claim.hand_over(durable=self.ended.status == "denied")
+
+    async def abandon(self, error: BaseException) -> None:
+        """Close the call, if `error` has left it open."""
+        attempt, current = self.claim.attempt, self.claim.held
+        if current is None or attempt.sealed or current.ending or not attempt.turn.calls[current.id].open:
+            return
+        record, waited = attempt.turn.calls[current.id], self.claim.cancelled_after(error)
+        end_call(
+            attempt, record, Ended(cut_off_status(record), None), self._scope and self._scope.said, waited
         )
-        if raised:
-            raise raised[0]
-    finally:
-        raised = deque(maxlen=0)  # An abandoned thread's error goes nowhere.
-    release()
-    if inspect.iscoroutine(result):  # An async function behind a plain decorator.
-        if attempt.sealed:
-            result.close()
-            await attempt.refuse()
-        return await result
-    return result
+        if waited is not None:
+            attempt.replay.arrive(current)
+            await self.claim.hand_over()
+
+    async def _perform(self, apart: bool) -> Ended:
+        attempt, tool, id = self.claim.attempt, self.tool, self.current.id
+        decision = await self._approval.wait() if self._approval else None
+        if decision is not None and decision.outcome != "approved":
+            return Ended("denied", denial(decision))
+        if (corrected := decision and decision.args) is not None:
+            self._bind(corrected)
+        if not callable(function := self._function):
+            await attempt.pace()
+            return Ended("failed", function)
+        await attempt.place.wait()
+        with ExitStack() as thread:
+            if not tool.is_async:
+                # Before the start, so that a call that is cut off while it waits here is only skipped.
+                for places in (attempt.own_threads, attempt.facilities.threads.places):
+                    await places.acquire()
+                    thread.callback(places.release)
+                function = partial(self._in_thread, function, thread.close)
+            if attempt.facilities.lifecycle.stopping and self.claim.scope.tool is None:
+                await attempt.wait_for_seal()  # Starting now would only leave an unknown outcome.
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await attempt.room()
+            if attempt.turn.calls[id].status == "pending":  # One that has slept is still running.
+                attempt.emit(e.CallStarted, id, attempt.environment.stamp(), corrected)
+            return await self._run(function, apart)
+
+    async def _run(self, function: Callable[[], Any], apart: bool) -> Ended:
+        claim, tool, call = self.claim, self.tool, self.current
+        attempt, facilities = claim.attempt, claim.attempt.facilities
+        running = (
+            RunningTool(call.id, call.effect_id, self._site.turn) if call.kind == "tool" else claim.scope.tool
+        )
+        self._scope = claim.new_scope(call.inner, running, apart)
+        timer, began = trio.CancelScope(), None
+        try:
+            with inside(attempt, self._scope, tool.idempotent):
+                await attempt.saved()
+                timer.relative_deadline, began = _seconds(tool.timeout), trio.current_time()
+                with tracing.call_span(call.kind, tool.name, call.id), timer:
+                    return _dumped(tool, await function())
+        except (Exception, SystemExit) as error:
+            if facilities.lifecycle.caused(error):
+                await attempt.wait_for_seal()
+            if attempt.sealed:
+                raise
+            text = facilities.errors.report(error, f"call {call.id} of {tool.name}", logging.INFO)
+            # An error from cleaning up after a cancel says nothing about whether the tool took effect.
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if not timer.cancel_called:
+                return _failure(error, text, tool.idempotent and call.kind == "tool")
+        finally:
+            if began is not None and call.kind == "tool":
+                facilities.metrics.calls.labels(tool.name).observe(trio.current_time() - began)
+        return Ended("interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown")
+
+    async def _in_thread(self, function: Callable[[], Any], release: Callable[[], None]) -> object:
+        attempt = self.claim.attempt
+        result = await attempt.facilities.threads.run(function, attempt.check)
+        release()
+        if inspect.iscoroutine(result):  # An async function behind a plain decorator.
+            if attempt.sealed:
+                result.close()
+                await attempt.refuse()
+            return await result
+        return result
 
 
-def end_call(attempt: Attempt, call: CallRecord, status: e.CallEnding, result: object) -> Json:
-    """Record how a call ended, and return its result as a replay will see it."""
+def _seconds(timeout: float | None) -> float:
+    return float("inf") if timeout is None else timeout
+
+
+def _dumped(tool: Tool, result: object) -> Ended:
     try:
-        data = values.encode(result, "its result", attempt.host.limits.result_bytes)
+        return Ended("completed", tool.dump(result))
     except CallerError as error:
-        return end_call(
-            attempt, call, "failed", describe(ToolFailed(f"it ran, but {error}")).partition(": ")[2]
-        )
-    for inner in attempt.reported.pop(call.id, ()):
-        if inner.open:
-            end_call(attempt, inner, cut_off_status(inner), None)
-    whole = result if type(result) is str else orjson.loads(data)
-    if len(data) > values.INLINE_BYTES:
-        attempt.emit_with(data, e.CallEnded, call.id, status, values.preview(whole, data), len(data))
-    else:
-        attempt.emit(e.CallEnded, call.id, status, whole if type(whole) is str else orjson.loads(data))
-    return whole
+        return Ended.unstorable(error)
 
 
-def report_call(frame: Frame, given_key: str, name: str, args: Json, status: str, result: Json) -> str:
-    """Move an external agent's call on to `status`. Reports that would move it backward change nothing."""
-    attempt, turn = frame.attempt, frame.attempt.turn
-    if status not in ("pending", "running", "completed", "failed", "denied"):
-        raise InvalidInput(f"{status!r} is not a status that a call can be given")
-    values.check_name(name, "the call's name")
-    args = values.copy(args, f"the arguments of {name}", attempt.host.limits.argument_bytes)
-    # An external agent does not replay, and may use the same key for another call when it runs again.
-    key = values.digest(frame.turn.slice, frame.turn._began, values.check_name(given_key, "the key"))
-    if key not in turn.ids_by_key:
-        attempt.emit(
-            e.CallOpened, attempt.new_id("", len(turn.calls)), name, args, key, "external", frame.turn.slice
-        )
-        attempt.reported.setdefault(frame.turn.slice, []).append(turn.record.calls[-1])
-    call = turn.calls[turn.ids_by_key[key]]
-    if call.status == "pending" and status in ("running", "completed", "failed"):
-        attempt.emit(e.CallStarted, call.id, attempt.host.environment.stamp())
-    if call.open and status in ("completed", "failed", "denied"):
-        end_call(attempt, call, status, result)  # type: ignore[arg-type]
-    return call.id
+def _failure(error: BaseException, text: str, idempotent: bool) -> Ended:
+    if unknown := [leaf for leaf in leaves(error) if isinstance(leaf, OutcomeUnknown)]:
+        return Ended("interrupted", storable(str(unknown[0]))[:120] or CUT_OFF)
+    if isinstance(error, ToolFailed):
+        return Ended("failed", text.partition(": ")[2] or text)
+    return Ended("failed", text, doubt=idempotent)
+
+
+async def run_call(site: Site, call: Call, kind: Literal["tool", "agent"]) -> Ended:
+    run = CallRun(site, call, kind)
+    with run.claim:
+        await run.open()
+        await run.finish()
+    return run.ended
+
+
+async def run_in_order(site: Site, calls: Sequence[Call]) -> list[CallRun]:
+    """Open all the calls and their approvals, then run each in turn, or parallel neighbours together."""
+    runs = [CallRun(site, call, "tool", any_key=True) for call in calls]
+    try:
+        for run in runs:
+            await run.open()
+            run.claim.release()  # Until it is next, no other outcome waits for it.
+        for run in runs if len(runs) > 1 else ():
+            await run.open_approval()
+        for _, neighbours in groupby(runs, lambda run: run.tool.parallel or run):
+            await _finish_together(list(neighbours))
+    except BaseException as error:
+        for run in runs:
+            await run.abandon(error)
+        raise
+    finally:
+        for run in runs:
+            run.claim.release()
+    return runs
+
+
+async def _finish_together(runs: list[CallRun]) -> None:
+    for run in runs:
+        if run.claim.held is not None:
+            run.claim.hold(run.claim.held)
+    if len(runs) == 1:
+        return await runs[0].finish()
+    with plain_errors():
+        async with trio.open_nursery() as nursery:
+            for run in runs:
+                nursery.start_soon(run.finish, True)

@@ -1,56 +1,96 @@
-"""Running a step: once its value is on disk, every later attempt gets that value."""
+"""Steps and inbox reads: operations that leave nothing in the log but their outcome."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import orjson
+import trio
 
 from ...core import events as e
-from ...core import values
+from ...core import raised, values
+from ...core.errors import KeyConflict
+from ...core.tries import step_scope
 from ...core.values import Json
-from .scopes import Frame, is_cancel
+from .operations import Claim, Site, inside
 
 
-async def run_step(frame: Frame, key: str, fn: Callable[[], Any], wait: bool) -> Json:
-    attempt = frame.attempt
-    with frame.stepping(values.check_name(key, "the key")):
-        occurrence = frame.occurrence(key)
-        full_key = frame.prefix + occurrence
-        try:
-            if (step := attempt.turn.steps.get(full_key)) is None:
-                value = await _record(frame, key, occurrence, fn)
-            else:
-                value = await attempt.recall(step.step_id, step.value, step.size)
-            # The agent may act on the value, which running `fn` again would not give back.
-            if wait and attempt.turn.steps[full_key].seq > attempt.actor.head.seq:
-                await attempt.saved()
-        except BaseException:
-            frame.give_back(occurrence)
-            raise
-        return value
+async def run_step(site: Site, key: str, fn: Callable[[], Any], wait: bool) -> Json:
+    with Claim(site, "step", (values.check_name(key, "the key"),)) as claim:
+        await claim.match()
+        if claim.earlier is None:
+            return await _run(claim, key, fn, wait)
+        event = claim.earlier.outcome
+        if isinstance(event, e.StepRecorded):
+            value = await claim.recall(event.step_id, event.value, event.size)
+            await claim.give_back(durable=wait)
+            return value
+        assert isinstance(event, e.StepFailed)
+        await claim.give_back(durable=wait)
+        raise raised.from_json(event.error)
 
 
-async def _record(frame: Frame, key: str, occurrence: str, fn: Callable[[], Any]) -> Json:
-    attempt, full_key = frame.attempt, frame.prefix + occurrence
-    # A retry is the same step, but the calls and asks of the try that raised are not its own.
-    prefix = f"{full_key}\t\t{tries}\n" if (tries := frame.tries(occurrence)) else f"{full_key}\n"
-    inner = Frame(frame.turn, attempt, prefix, frame.call_id, frame.since)
+async def _run(claim: Claim, name: str, fn: Callable[[], Any], wait: bool) -> Json:
+    attempt, outer, origin = claim.attempt, claim.scope, claim.op.origin
+    tries = attempt.turn.tries
+    if name in outer.stepping:
+        # Unlike equal calls, two steps under one key may do different things.
+        raise KeyConflict(f"a step {name!r} is already under way; give parallel steps different keys")
+    attempt.check_parts(tries.steps)
+    key, count = tries.next_step(outer.path, name)
+    scope = claim.new_scope(step_scope(key, count), outer.tool)
+    outer.stepping.add(name)
     try:
-        with inner:
+        with inside(attempt, scope):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await attempt.place.wait()
             value = fn()
             if inspect.isawaitable(value):
                 value = await value
-        data = values.encode(value, f"the value of step {key!r}", attempt.host.limits.result_bytes)
+        data = values.encode(value, f"the value of step {name!r}", attempt.limits.result_bytes)
         await attempt.room()
     except BaseException as error:
-        # A cancel may fall elsewhere in a replay, so its retry resumes this try, as a restart does.
-        if inner.used and not is_cancel(error):
-            frame.count_try(occurrence)
+        waited = claim.cancelled_after(error)
+        fault = BaseExceptionGroup("", [error]).split(trio.Cancelled)[1]
+        failed = isinstance(fault, Exception) and not (
+            attempt.sealed or attempt.facilities.lifecycle.caused(error)
+        )
+        if failed or waited is not None:
+            kept = raised.to_json(fault.exceptions[0]) if fault else None
+            attempt.emit(e.StepFailed, key, kept, origin, scope.said or None, count, waited)
+            claim.hold(tries.ended[-1])
+            await claim.hand_over(durable=wait and failed)
+        del fault  # It would hold this frame in a cycle.
         raise
-    id = attempt.new_id("s", len(attempt.turn.steps))
-    if len(data) > values.INLINE_BYTES:
-        attempt.emit_with(data, e.StepRecorded, id, full_key, None, len(data))
     else:
-        attempt.emit(e.StepRecorded, id, full_key, orjson.loads(data))
-    return orjson.loads(data)
+        id = f"{attempt.turn.record.id}.s{len(attempt.turn.steps) + 1}"
+        inline, size = (None, len(data)) if len(data) > values.INLINE_BYTES else (orjson.loads(data), None)
+        attempt.emit_with(data, e.StepRecorded, id, key, inline, size, origin, scope.said or None, count)
+        claim.hold(tries.ended[-1])
+        # The agent may act on the value, which running `fn` again would not give back.
+        await claim.hand_over(durable=wait)
+        return orjson.loads(data)
+    finally:
+        outer.stepping.remove(name)
+
+
+async def read_inbox(site: Site) -> list[str]:
+    """Each read gives what it gave in earlier attempts, so that the agent takes the same path."""
+    attempt, scope = site.attempt, site.scope
+    number = scope.reads = scope.reads + 1
+    attempt.reached[scope.path] = max(number, attempt.reached.get(scope.path, 0))
+    earlier = attempt.turn.reads.get(scope.path)
+    replayed = bool(earlier) and number <= next(reversed(earlier or ()))
+    messages = earlier.get(number, []) if earlier and replayed else list(attempt.turn.unread)
+    if replayed:
+        attempt.order.advanced()
+    if replayed or messages:
+        scope.reads_noted = number
+    if messages:
+        with Claim(site, "inbox", ("",), key=str(number)) as claim:
+            await claim.match()
+            if not replayed:
+                attempt.emit(e.InboxRead, scope.path, number, len(messages), claim.op.origin)
+                claim.hold(attempt.turn.tries.ended[-1])
+            await claim.hand_over()
+    return [message.text for message in messages]

@@ -1,50 +1,76 @@
 """The task that runs an agent for one attempt, and ends its turn."""
 
 import inspect
-import logging
+from collections.abc import Callable
 
 import trio
 
-from ...core.errors import InvalidInput, describe, leaves
+from ...core import events as e
+from ...core.errors import InvalidInput, leaves
+from ...core.tries import Try
+from ...core.values import Json
 from .. import tracing
-from ..host import log
+from ..error_log import log
+from . import inbox
 from .attempt import Attempt
-from .turn import Agent, Turn
+from .operations import inside
+from .scopes import Scope
+from .turn import Agent, Turn, output_of
 
 
 @trio.lowlevel.enable_ki_protection
-async def run_agent(attempt: Attempt) -> None:
-    """The turn's task. If the attempt was sealed first, its ending is already in the log."""
-    host, record, name = attempt.host, attempt.turn.record, attempt.actor.head.name
-    failure = None
+async def run_agent(attempt: Attempt, agent: Agent, end: Callable[[str | None, Json], None]) -> None:
+    """`end` is given the error and the output. If the attempt is sealed, its ending is already logged."""
+    facilities, record, session = attempt.facilities, attempt.turn.record, attempt.log.head
+    failure = output = None
     try:
         with attempt.cancel_scope:
             await attempt.saved()  # An attempt is counted on disk before it runs.
-            host.pacer.turned_at = host.environment.now()
-            images = await host.archive.images(name, record.id) if record.image_count else ()
-            with tracing.span(
-                "turn", {"gen_ai.conversation.id": name, "turn.id": record.id, "turn.attempt": attempt.number}
-            ):
-                turn = Turn(attempt, record.input, images, None)
-                try:
-                    await _as_user_code(host.agent, turn)
-                finally:
-                    turn._close()
+            facilities.pacer.turned_at = attempt.environment.now()
+            with tracing.turn_span(session.name, session.agent, attempt.turn):
+                output = output_of(await _run(attempt, agent), attempt.limits.argument_bytes)
     except BaseException as error:
         if any(isinstance(leaf, KeyboardInterrupt) for leaf in leaves(error)):
-            host.interrupt(KeyboardInterrupt())
+            facilities.lifecycle.interrupt(KeyboardInterrupt())
             return
-        if attempt.cut_off_by_stop(error):
+        if facilities.lifecycle.caused(error):
             return
-        failure = describe(error)
-        level = logging.DEBUG if attempt.sealed else logging.ERROR
-        log.log(level, "turn %s of session %r raised", record.id, name, exc_info=True)
+        doing = f"turn {record.id} of session {session.name!r}"
+        if attempt.sealed:
+            log.debug("%s raised", doing, exc_info=True)
+        else:
+            failure = facilities.errors.report(error, doing)
     if not attempt.sealed:
-        attempt.actor.end_turn(attempt.turn, "completed" if failure is None else "failed", failure)
+        for path in list(attempt.reached):  # Of scopes that were cancelled.
+            inbox.return_unreached(attempt, path)
+        end(failure, output)
+
+
+async def _run(attempt: Attempt, agent: Agent) -> object:
+    record, archive, name = attempt.turn.record, attempt.facilities.archive, attempt.log.head.name
+    images, files = (
+        await archive.attachments(name, record.id) if record.image_count or record.file_names else ((), ())
+    )
+    attempt.replay.doubts = await _doubts(attempt)
+    if attempt.sealed:
+        await attempt.refuse()
+    attempt.waiting.task = trio.lowlevel.current_task()
+    attempt.root = Scope(attempt.replay.visit(""), None, "", None)
+    with inside(attempt, attempt.root):
+        return await _as_user_code(agent, Turn(attempt, attempt.root, record.input, images, files, None))
+
+
+async def _doubts(attempt: Attempt) -> list[Try]:
+    """The calls of earlier turns that this one's sender could not know of."""
+    found: list[Try] = []
+    for turn_id in dict.fromkeys(map(e.owning_turn, attempt.turn.doubts)):
+        if earlier := await attempt.facilities.archive.turn(attempt.log.head.name, turn_id):
+            found += [call for id in attempt.turn.doubts if (call := earlier.tries.latest.get(id))]
+    return found
 
 
 @trio.lowlevel.disable_ki_protection
-async def _as_user_code(agent: Agent, turn: Turn) -> None:
+async def _as_user_code(agent: Agent, turn: Turn) -> object:
     if not inspect.isawaitable(running := agent(turn)):
         raise InvalidInput(f"the agent must be an async function, but it returned {type(running).__name__}")
-    await running
+    return await running

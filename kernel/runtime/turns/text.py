@@ -1,32 +1,32 @@
 """Streamed text and progress. The first piece goes at once, and later ones merge into few events."""
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import trio
 
 from ...core import events as e
+from ...core.errors import LimitExceeded
+from ..session_log import SessionLog
+from .scopes import Scope
 
 INTERVAL_SECONDS = 0.06
-# Streams that fall due this close together share a commit.
-SLACK_SECONDS = 0.01
 EVENT_CHARACTERS = 32 * 1024
 
 # An event's class, and the sub-agent or call that it belongs to.
-Channel = tuple[type[e.TurnEvent], str | None]
+Channel = tuple[Callable[..., e.TurnEvent], str | None]
 
 
 class Pacer:
-    """One timer for all streams."""
+    """One beat for all streams, so that they share their commits."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self.turned_at = 0.0  # When the event loop was last seen to switch tasks.
         self._now = now
-        self._resting: deque[tuple[float, Speech]] = deque()
+        self._resting: list[TextStream] = []
         self._wanted = trio.Event()
 
-    def rest(self, speech: "Speech") -> None:
-        self._resting.append((trio.current_time() + INTERVAL_SECONDS, speech))
+    def rest(self, stream: "TextStream") -> None:
+        self._resting.append(stream)
         self._wanted.set()
 
     @trio.lowlevel.enable_ki_protection
@@ -34,40 +34,62 @@ class Pacer:
         while True:
             await self._wanted.wait()
             while self._resting:
-                await trio.sleep_until(self._resting[0][0])
+                await trio.sleep(INTERVAL_SECONDS)
                 self.turned_at = self._now()
-                due = trio.current_time() + SLACK_SECONDS
-                while self._resting and self._resting[0][0] <= due:
-                    self._resting.popleft()[1].release()
+                due, self._resting = self._resting, []
+                for stream in due:
+                    stream.release()
             self._wanted = trio.Event()
 
 
-def _drop(*_: object) -> None:
-    pass
+class TextStream:
+    """What one attempt says. It holds what is not yet an event, and tells each scope its own part."""
 
+    __slots__ = ("_held", "_lengths", "_limit", "_log", "_pacer", "_resting", "_turn_id", "said")
 
-class Speech:
-    """What one attempt has said that is not yet an event."""
-
-    __slots__ = ("_emit", "_held", "_pacer", "_resting")
-
-    def __init__(self, pacer: Pacer, emit: Callable[..., None]) -> None:
-        self._pacer = pacer
-        self._emit = emit
+    def __init__(self, pacer: Pacer, log: SessionLog, turn_id: str, limit: int) -> None:
+        self.said = 0
+        self._pacer, self._log, self._turn_id, self._limit = pacer, log, turn_id, limit
         self._held: dict[Channel, list[str]] = {}
+        self._lengths: dict[Channel, int] = {}
         self._resting = False
 
-    def add(self, channel: Channel, text: str) -> None:
+    def say(self, scope: Scope, slice: str | None, reasoning: bool, text: str) -> None:
+        if self.said + len(text) > self._limit:
+            raise LimitExceeded(f"a turn may say at most {self._limit:,} characters")
+        if not text:
+            return
+        self.said += len(text)
+        channel = _channel(slice, reasoning)
+        start = self._lengths.get(channel, 0)
+        end = self._lengths[channel] = start + len(text)
+        if scope.parent is not None:
+            scope.note_said(slice, reasoning, start, end)
+        self._add(channel, text)
+
+    def held(self, slice: str | None, reasoning: bool) -> str:
+        return "".join(self._held.get(_channel(slice, reasoning), ()))
+
+    def length(self, slice: str | None, reasoning: bool) -> int:
+        return self._lengths.get(_channel(slice, reasoning), 0)
+
+    def cut(self, scopes: Iterable[Scope], slice: str | None, reasoning: bool, length: int) -> None:
+        """The text has been taken back to `length`."""
+        self._lengths[_channel(slice, reasoning)] = length
+        for scope in scopes:
+            scope.cut_said(slice, reasoning, length)
+
+    def progress(self, call_id: str, text: str) -> None:
+        self._held.pop((e.CallProgressed, call_id), None)
+        self._add((e.CallProgressed, call_id), text)
+
+    def _add(self, channel: Channel, text: str) -> None:
         if pieces := self._held.get(channel):
             pieces.append(text)
         else:
             self._held[channel] = [text]
             if not self._resting:
                 self.release()
-
-    def replace(self, channel: Channel, text: str) -> None:
-        self._held.pop(channel, None)
-        self.add(channel, text)
 
     def release(self) -> None:
         self._resting = bool(self._held)
@@ -76,9 +98,7 @@ class Speech:
             self._pacer.rest(self)
 
     def close(self) -> None:
-        """Drop what is held, and the attempt, so that the two do not keep each other in memory."""
         self._held.clear()
-        self._emit = _drop
 
     def flush(self) -> None:
         if not self._held:
@@ -87,8 +107,14 @@ class Speech:
         for (kind, owner), pieces in held.items():
             text = "".join(pieces)
             if kind is e.CallProgressed:
-                self._emit(kind, owner, text)
+                self._log.emit(e.CallProgressed(self._log.next_seq, self._turn_id, owner or "", text))
                 continue
             rest = () if owner is None else (owner,)
             for start in range(0, len(text), EVENT_CHARACTERS):
-                self._emit(kind, text[start : start + EVENT_CHARACTERS], *rest)
+                self._log.emit(
+                    kind(self._log.next_seq, self._turn_id, text[start : start + EVENT_CHARACTERS], *rest)
+                )
+
+
+def _channel(slice: str | None, reasoning: bool) -> Channel:
+    return e.ReasoningAdded if reasoning else e.TextAdded if slice is None else e.SliceTextAdded, slice

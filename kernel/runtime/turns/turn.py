@@ -1,80 +1,77 @@
 """The `Turn` that an agent is given."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from copy import deepcopy
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+import orjson
 import trio
 
 from ...core import events as e
+from ...core import results, values
 from ...core import schema as schemas
-from ...core import values
 from ...core.answers import AnswerCheck
-from ...core.errors import AskDeclined, AskExpired, InvalidInput, LimitExceeded
-from ...core.records import CallRecord, Image, TurnRecord
+from ...core.errors import (
+    AskDeclined,
+    AskExpired,
+    InvalidInput,
+    OutcomeUnknown,
+    ToolDenied,
+    ToolFailed,
+    WaitExpired,
+)
+from ...core.records import File, Image, TurnRecord
 from ...core.values import Json
-from ...processes import run as processes
 from ...processes.child import Command, Variables
 from ...processes.pool import Service, Start
-from . import asks, calls, steps
-from .attempt import BACKLOG_CHARACTERS, Attempt
-from .scopes import Frame, current_frame, return_unreached
-from .text import Channel
+from ...processes.run import ProcessResult, run_process
+from ..error_log import log
+from . import asks, calls, steps, waits
+from .adapting import AdapterMethods
+from .attempt import Attempt
+from .call_endings import Ended
+from .scopes import Scope, current_scope
 from .tools import Tool
 
 T = TypeVar("T")
 Agent = Callable[["Turn"], Awaitable[object]]
 
-RESTART_NOTE = (
-    "An earlier attempt at the request below was cut off by a restart. Some of the work may already be "
-    "done, so check before you repeat anything.\n\n"
-)
-# A trip through the scheduler costs more than a token does, and splits a commit in two. So what has
-# nothing to wait for takes one only this often.
-USES_PER_YIELD = 256
-SECONDS_PER_YIELD = 0.025
+_ERRORS = {"failed": ToolFailed, "denied": ToolDenied, "interrupted": OutcomeUnknown}
+_DELEGATED: schemas.Schema = {"type": "object", "properties": {"input": {"type": "string"}}}
 
 
-class Turn:
+class AskOptions(TypedDict, total=False):
+    key: str | None
+    timeout: float | None
+    approver: str | None
+    check: AnswerCheck | None
+    details: Json
+
+
+class Turn(AdapterMethods):
     """One attempt at answering a message. A sub-agent gets one too, whose `slice` is its call's id."""
 
-    __slots__ = (
-        "_attempt",
-        "_began",
-        "_frame",
-        "_now",
-        "_pacer",
-        "_text",
-        "_uses",
-        "images",
-        "input",
-        "slice",
-    )
+    __slots__ = ("files", "images")
 
-    def __init__(self, attempt: Attempt, input: str, images: Sequence[Image], slice: str | None) -> None:
-        self.input = input
+    def __init__(
+        self,
+        attempt: Attempt,
+        scope: Scope,
+        input: str,
+        images: Sequence[Image],
+        files: Sequence[File],
+        slice: str | None,
+    ) -> None:
+        super().__init__(attempt, scope, input, slice)
         self.images = images
-        self.slice = slice
-        self._attempt = attempt
-        self._began = attempt.actor.state.seq  # Tells this run of the agent or sub-agent from any other.
-        self._frame: Frame | None = Frame(self, attempt, f"{slice}\n" if slice else "", None)
-        self._text: Channel = (e.SliceTextAdded if slice else e.TextAdded, slice)
-        self._now = attempt.host.environment.now
-        self._pacer = attempt.host.pacer
-        self._uses = 0
+        self.files = files
 
     @property
     def id(self) -> str:
         return self._attempt.turn.record.id
-
-    @property
-    def attempt(self) -> int:
-        return self._attempt.number
 
     @property
     def principal(self) -> str | None:
@@ -87,141 +84,99 @@ class Turn:
 
     @property
     def session_name(self) -> str:
-        return self._attempt.actor.head.name
+        return self._attempt.log.head.name
 
     @property
     def session_id(self) -> str:
         """Unlike the name, never used again after the session is deleted."""
-        return self._attempt.actor.head.uid
+        return self._attempt.log.head.uid
+
+    @property
+    def session_metadata(self) -> Json:
+        """As it was when the turn began, or last got an outcome. So a replay reads what the first run did."""
+        attempt = self._attempt
+        for change in attempt.turn.old_metadata:
+            if change.seq > attempt.observed:
+                return values.clone(change.previous)
+        return orjson.loads(attempt.log.metadata)
 
     @property
     def directory(self) -> Path:
         """Checked on each use, because the roots or a link may have changed since the turn was accepted."""
-        return self._attempt.host.directories.allow(self._attempt.turn.accepted.directory)
-
-    @property
-    def prompt(self) -> str:
-        """For an agent that cannot replay: the input, with a note before it after a restart."""
-        return self.input if self.attempt == 1 else RESTART_NOTE + self.input
-
-    @property
-    def cursor(self) -> Json:
-        attempt = self._attempt
-        saved = (
-            attempt.actor.state.cursor if self.slice is None else attempt.turn.slice_cursors.get(self.slice)
+        return self._attempt.facilities.directories.for_turn(
+            self._attempt.turn.accepted.directory, self.principal
         )
-        return values.clone(saved)
-
-    @property
-    def calls(self) -> list[CallRecord]:
-        """A copy of this turn's calls so far, oldest first."""
-        return deepcopy(self._attempt.turn.record.calls)
-
-    async def save_cursor(self, value: Json) -> None:
-        """Keep a provider's resume cursor with the session."""
-        await self._enter()
-        value = values.copy(value, "the cursor", self._attempt.host.limits.note_bytes)
-        self._attempt.emit(e.CursorSaved, value, self.slice)
-        await self._attempt.saved()
 
     async def history(self, *, before: str | None = None, limit: int | None = None) -> list[TurnRecord]:
-        """Earlier turns, oldest first, with whole results, steps and images. A sub-agent has none."""
-        await self._enter()
+        """Earlier turns in the order that they ran, with every value whole. A sub-agent has none."""
+        attempt = await self._act()
         if self.slice is not None:
             return []
-        attempt = self._attempt
-        span = attempt.turn.accepted.seq, attempt.actor.state.newest_started
-        return await attempt.host.archive.history(self.session_name, *span, before, limit)
+        archive = attempt.facilities.archive
+        return await archive.history(self.session_name, attempt.log.state, attempt.turn, before, limit)
 
     async def inbox(self) -> list[str]:
         """Take the messages that were sent with `if_busy="steer"`. They are not for sub-agents."""
-        if not self._may_run_on():
-            await self._pause()
-        frame = await self._enter()
-        return [] if self.slice else frame.read_inbox()
+        site = await self._site()
+        if not (messages := [] if self.slice else await steps.read_inbox(site)):
+            await trio.lowlevel.checkpoint_if_cancelled()
+        return messages
 
     # Text
 
     async def say(self, text: str) -> None:
         """Stream text. This waits for the disk only when it is far ahead."""
-        if not self._speak(self._text, text):
+        if not self._speak(False, text):
             await self._pause()
 
     async def think(self, text: str) -> None:
         """Stream reasoning."""
-        if not self._speak((e.ReasoningAdded, self.slice), text):
+        if not self._speak(True, text):
             await self._pause()
 
-    def _speak(self, channel: Channel, text: str) -> bool:
+    def _speak(self, reasoning: bool, text: str) -> bool:
         """Returns whether the caller may go straight on."""
         attempt = self._attempt
-        if attempt.sealed or self._frame is None:
+        if attempt.sealed or self._scope.closed:
             return False
-        most = attempt.host.limits.turn_characters
         if type(text) is not str or not text.isascii():
-            values.check_text(text, "the text", 4 * most)
-        said = attempt.said + len(text)
-        if said > most:
-            raise LimitExceeded(f"a turn may say at most {most:,} characters")
-        if text:
-            attempt.said = said
-            attempt.speech.add(channel, text)
-        return said - attempt.said_when_saved <= BACKLOG_CHARACTERS and self._may_run_on()
-
-    def _may_run_on(self) -> bool:
-        self._uses += 1
-        return self._uses < USES_PER_YIELD and self._now() - self._pacer.turned_at < SECONDS_PER_YIELD
-
-    async def _pause(self) -> None:
-        await self._enter()
-        await self._attempt.pace()
-        self._uses, self._pacer.turned_at = 0, self._now()
-
-    async def unsay(self, text: int, reasoning: int = 0) -> None:
-        """Take back that many characters from the end of the text and of the reasoning."""
-        await self._enter()
-        self._attempt.speech.flush()
-        speaker = self._attempt.turn.speaker(self.slice)
-        values.check_count(text, "the text to take back", len(speaker.text))
-        values.check_count(reasoning, "the reasoning to take back", len(speaker.reasoning))
-        if text or reasoning:
-            self._attempt.emit(e.TextRemoved, text, reasoning, self.slice)
-        await trio.lowlevel.cancel_shielded_checkpoint()  # A retry would take back more.
+            values.check_text(text, "the text", 4 * attempt.limits.turn_characters)
+        attempt.text.say(self._current_scope(), self.slice, reasoning, text)
+        return not attempt.far_ahead and self._may_run_on()
 
     # Work
 
     async def step(self, key: str, fn: Callable[[], Any], *, wait: bool = True) -> Json:
-        """Run `fn`, sync or async, and record its value as JSON. A later attempt gets that value back.
+        """Run `fn`, sync or async, and record its value as JSON, or its error, for later attempts.
 
         It returns once the value is on disk. Without `wait`, only later tools and processes wait for that.
         """
-        if not (wait or self._may_run_on()):
-            await self._pause()
-        return await steps.run_step(await self._enter(), key, fn, wait)
+        return await steps.run_step(await self._site(), key, fn, wait)
 
     async def call(self, tool: Tool, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
         """The tool's result, or `ToolDenied`, `ToolFailed` or `OutcomeUnknown`."""
-        if not isinstance(tool, Tool):
-            raise InvalidInput(f"{tool!r} is not a tool; decorate it with @kernel.tool")
-        return await calls.run_call(await self._enter(), tool, {} if args is None else args, key, "tool")
+        ended = await calls.run_call(await self._site(), calls.Call(tool, args, key), "tool")
+        return tool.restore(_result(tool, ended))
 
-    async def delegate(self, agent: Agent, input: str, *, name: str, key: str | None = None) -> str:
-        """Run a sub-agent in its own slice of the transcript. Returns its text, or raises `ToolFailed`."""
+    async def delegate(self, agent: Agent, input: str, *, name: str, key: str | None = None) -> Any:
+        """Run a sub-agent in its own slice of the transcript. Gives its output, or else its text."""
         attempt = self._attempt
         check_agent(agent, f"the sub-agent {name!r}")
 
-        async def run(input: str) -> str:
-            call = current_frame.get()
-            assert call is not None
-            inner = Turn(attempt, input, (), call.prefix.removesuffix("\n"))
-            await inner._run(agent, call)
-            attempt.speech.flush()
-            return attempt.turn.speaker(inner.slice).text
+        async def run(input: str) -> Json:
+            scope = current_scope.get()
+            assert scope is not None
+            inner = Turn(attempt, scope, input, (), (), scope.path.removesuffix("\n"))
+            for reasoning in (False, True):
+                attempt.text.cut((), inner.slice, reasoning, 0)
+            output = output_of(await agent(inner), attempt.limits.result_bytes)
+            return inner.text if output is None else output
 
         # Idempotent, because a sub-agent replays as its turn does.
         tool = Tool(run, name=name, schema=_DELEGATED, idempotent=True)
-        text: str = await calls.run_call(await self._enter(), tool, {"input": input}, key, "agent")
-        return text
+        return _result(
+            tool, await calls.run_call(await self._site(), calls.Call(tool, {"input": input}, key), "agent")
+        )
 
     async def run_process(
         self,
@@ -231,15 +186,14 @@ class Turn:
         env: Variables | None = None,
         timeout: float | None = None,
         check: bool = False,
-    ) -> processes.ProcessResult:
+    ) -> ProcessResult:
         """Run a command in the turn's directory. What it starts dies with it, the turn or the kernel."""
-        await self._enter()
-        attempt, directory = self._attempt, self.directory
+        attempt, directory = await self._act(), self.directory
+        scope = self._current_scope()
+        scope.unrecorded |= scope.tool is None
         await attempt.saved()  # It may act on anything that the turn has recorded.
         async with attempt.while_live():
-            return await processes.run_process(
-                attempt.host.limits, directory, command, input, env, timeout, check
-            )
+            return await run_process(attempt.limits, directory, command, input, env, timeout, check)
 
     @asynccontextmanager
     async def service(
@@ -249,61 +203,65 @@ class Turn:
 
         It is closed when it has been idle for long, or with `keep` only when the kernel stops.
         """
-        await self._enter()
-        async with self._attempt.while_live(), self._attempt.host.services.use(key, start, keep) as service:
+        attempt = await self._act()
+        async with attempt.while_live(), attempt.facilities.services.use(key, start, keep) as service:
             yield service
 
-    # People
+    # Waiting
+
+    async def sleep(self, seconds: float, *, key: str | None = None) -> None:
+        """Wait that long from the first time that the turn gets here, whatever restarts come between."""
+        past = isinstance(seconds, int | float) and seconds < 0
+        seconds = values.check_seconds(0 if past else seconds, "a sleep")
+        await waits.wait(await self._site(), None, seconds, key, None, None)
+
+    async def wait_for(
+        self,
+        name: str,
+        timeout: float | None = None,
+        *,
+        key: str | None = None,
+        role: str | None = None,
+        principal: str | None = None,
+    ) -> Json:
+        """The value of a signal from the operator, anyone with `role`, or `principal`; or `WaitExpired`."""
+        values.check_name(name, "the signal's name")
+        if timeout is not None:
+            values.check_seconds(timeout, "the timeout")
+        senders = _name_or_none(role, "the role"), _name_or_none(principal, "the principal")
+        if (signal := await waits.wait(await self._site(), name, timeout, key, *senders)) is None:
+            raise WaitExpired(f"the signal {name!r} did not come in time")
+        return values.clone(signal.value)
 
     async def confirm(
         self,
         prompt: str,
         *,
         key: str | None = None,
-        timeout: float = asks.CONFIRM_SECONDS,
+        timeout: float | None = asks.ASK_SECONDS,
+        approver: str | None = None,
         call_id: str | None = None,
         details: Json = None,
     ) -> bool:
-        """True only if a person approves. `call_id` ties the ask to a reported call."""
-        frame = await self._enter()
+        """True only if a person with the role `approver` approves. `call_id` ties it to a reported call."""
+        site = await self._site()
         if call_id is not None and call_id not in self._attempt.turn.calls:
             raise InvalidInput(f"this turn has no call {call_id!r}")
-        details = self._about(prompt, details)
-        with asks.keyed(frame, "confirm", key, prompt, call_id, details) as key:
-            state = await asks.ask(
-                self._attempt, key, prompt, asks.YES_OR_NO, timeout, call_id or frame.call_id, details
-            )
-        return state.outcome == "approved"
+        question = self._question("confirmation", prompt, asks.YES_OR_NO, approver, details, call_id, False)
+        return (await asks.ask(site, question, key, timeout, None)).outcome == "approved"
 
     @overload
-    async def ask(
-        self,
-        prompt: str,
-        cls: type[T],
-        *,
-        key: str | None = ...,
-        timeout: float = ...,
-        check: AnswerCheck | None = ...,
-        details: Json = ...,
-    ) -> T: ...
+    async def ask(self, prompt: str, cls: type[T], **options: Unpack[AskOptions]) -> T: ...
     @overload
-    async def ask(
-        self,
-        prompt: str,
-        cls: schemas.Schema,
-        *,
-        key: str | None = ...,
-        timeout: float = ...,
-        check: AnswerCheck | None = ...,
-        details: Json = ...,
-    ) -> Json: ...
+    async def ask(self, prompt: str, cls: schemas.Schema, **options: Unpack[AskOptions]) -> Json: ...
     async def ask(
         self,
         prompt: str,
         cls: Any,
         *,
         key: str | None = None,
-        timeout: float = asks.ASK_SECONDS,
+        timeout: float | None = asks.ASK_SECONDS,
+        approver: str | None = None,
         check: AnswerCheck | None = None,
         details: Json = None,
     ) -> Any:
@@ -311,106 +269,91 @@ class Turn:
 
         `check` gives what else is wrong with an answer, by field. `details` is for the client that shows it.
         """
-        frame, plain = await self._enter(), isinstance(cls, dict)
-        limit = self._attempt.host.limits.argument_bytes
-        schema = values.copy(cls if plain else schemas.schema_of(cls), "the schema", limit)
+        site, attempt, plain = await self._site(), self._attempt, isinstance(cls, dict)
+        schema = values.copy(
+            cls if plain else schemas.schema_of(cls), "the schema", attempt.limits.argument_bytes
+        )
         schemas.Checker(schema)
         if inspect.iscoroutinefunction(check):
             raise InvalidInput("check must be a plain function, not an async one")
-        details = self._about(prompt, details)
-        rules = asks.rules(None if plain else cls, check)
-        with asks.keyed(frame, "ask", key, prompt, schema, details) as key:
-            state = await asks.ask(self._attempt, key, prompt, schema, timeout, frame.call_id, details, rules)
-        if state.outcome == "declined":
-            raise AskDeclined("the person declined to answer")
-        if state.outcome != "answered":
+        parse = None if plain else partial(_parse, cls)
+        rules = asks.rules(attempt.facilities.errors, parse, check) if parse or check else None
+        question = self._question("interaction", prompt, schema, approver, details, None, rules is not None)
+        settled = await asks.ask(site, question, key, timeout, rules)
+        if settled.outcome == "declined":
+            raise AskDeclined(
+                f"the person declined to answer{f': {settled.reason}' if settled.reason else ''}"
+            )
+        if settled.outcome != "answered":
             raise AskExpired("nobody answered in time")
-        value = values.clone(state.value)
-        return value if plain else schemas.build(value, cls)
+        value = values.clone(settled.value)
+        return value if parse is None else parse(value)
 
-    def _about(self, prompt: str, details: Json) -> Json:
-        limit = self._attempt.host.limits.argument_bytes
-        values.check_text(prompt, "the prompt", limit)
-        return values.copy(details, "the details", limit)
-
-    # Reports
-
-    async def retry(self, reason: str, delay: float) -> None:
-        """Wait `delay` seconds, while the session shows `retrying`."""
-        await self._enter()
-        attempt = self._attempt
-        values.check_text(reason, "the reason", attempt.host.limits.note_bytes)
-        attempt.emit(e.RetryStarted, reason, round(self._now() + values.check_seconds(delay, "the delay"), 3))
-        try:
-            await trio.sleep(delay)
-        finally:
-            if not attempt.sealed:
-                attempt.emit(e.RetryEnded)
-
-    async def report_usage(
-        self, input_tokens: int | None = None, output_tokens: int | None = None, *, request: str | None = None
-    ) -> str:
-        """Record one model request's cost. Pass the returned `request` to replace the figures later.
-
-        Report None when a request begins, so that a cut-off request counts as unknown rather than as free.
-        """
-        if not self._may_run_on():
-            await self._pause()
-        await self._enter()
-        for count in (input_tokens, output_tokens):
-            if count is not None:
-                values.check_count(count, "a token count")
-        request = str(len(self._attempt.turn.usage) + 1) if request is None else request
-        self._attempt.emit(
-            e.UsageReported, values.check_name(request, "the request"), input_tokens, output_tokens
-        )
-        return request
-
-    async def report_call(
+    def _question(
         self,
-        key: str,
-        name: str,
-        args: Json = None,
-        *,
-        status: Literal["pending", "running", "completed", "failed", "denied"],
-        result: Json = None,
-    ) -> str:
-        """Record a call that something else runs, or move on the one with this `key`. Returns its id."""
-        call_id = calls.report_call(await self._enter(), key, name, args, status, result)
-        if status == "running":
-            await self._attempt.saved()  # The caller may now let it run.
-        await self._attempt.pace()
-        return call_id
-
-    async def _run(self, agent: Agent, call: Frame) -> None:
-        """Run a sub-agent inside the frame of its call."""
-        assert self._frame is not None
-        self._frame.call_id, self._frame.since = call.call_id, call.since
-        try:
-            with self._frame:
-                await agent(self)
-        finally:
-            self._frame = None
-
-    def _close(self) -> None:
-        """Letting go of the frame, which holds this turn, frees both without the cycle collector."""
-        frame, self._frame = self._frame, None
-        assert frame is not None
-        frame.close()
-        for prefix, reads in self._attempt.cut_short.items():
-            return_unreached(self._attempt, prefix, reads)
-
-    async def _enter(self) -> Frame:
-        """The frame that the caller is in, once the turn may act. Yields only as `Attempt.room` does."""
-        await self._attempt.room()
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if self._frame is None:
-            await self._attempt.refuse()
-        frame = current_frame.get()
-        return frame if frame is not None and frame.turn is self and not frame.closed else self._frame
+        kind: e.AskKind,
+        prompt: str,
+        schema: Json,
+        approver: str | None,
+        details: Json,
+        call_id: str | None,
+        checked: bool,
+    ) -> asks.Question:
+        limit, tool = self._attempt.limits.argument_bytes, self._current_scope().tool
+        return asks.Question(
+            kind=kind,
+            prompt=values.check_text(prompt, "the prompt", limit),
+            schema=schema,
+            call_id=call_id or (tool and tool.call_id),
+            details=values.copy(details, "the details", limit),
+            approver=_name_or_none(approver, "the approver"),
+            checked=checked,
+        )
 
 
-_DELEGATED: schemas.Schema = {"type": "object", "properties": {"input": {"type": "string"}}}
+class CurrentCall:
+    """The call that a tool is running in. `id` is the same in every attempt: use it as an idempotency key."""
+
+    def __init__(self, call_id: str, id: str, turn: Turn) -> None:
+        self.id = id
+        self.turn = turn
+        self._call_id = call_id
+
+    def progress(self, text: str) -> None:
+        """Show what the tool is doing now. Works from any thread."""
+        self.turn.report_progress(self._call_id, text)
+
+
+def current_call() -> CurrentCall:
+    scope = current_scope.get()
+    if scope is None or scope.tool is None:
+        raise InvalidInput("current_call() works only inside a tool")
+    return CurrentCall(*scope.tool)
+
+
+def _parse(cls: Any, value: Json) -> Any:
+    return schemas.parse(value, cls)
+
+
+def _name_or_none(name: str | None, what: str) -> str | None:
+    return None if name is None else values.check_name(name, what)
+
+
+def _result(tool: Tool, ended: Ended) -> Json:
+    if ended.status != "completed":
+        raise _ERRORS[ended.status](f"{tool.name}: {ended.result}")
+    return ended.result
+
+
+def output_of(returned: object, limit: int) -> Json:
+    """What an agent returned, as JSON. An object with no such form was not meant as its output."""
+    if returned is None:
+        return None
+    try:
+        return values.copy(results.storable(returned), "the agent's output", limit)
+    except InvalidInput as error:
+        log.warning("an agent's return value was not kept: %s", error)
+        return None
 
 
 def check_agent(agent: Agent, name: str) -> Agent:

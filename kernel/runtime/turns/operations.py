@@ -1,0 +1,210 @@
+"""What every call, step, ask and wait goes through: finding its earlier try, and handing over its outcome."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+import trio
+
+from ...core import events as e
+from ...core.errors import OutcomeUnknown, leaves
+from ...core.replay import Operation, Verdict
+from ...core.tries import Kind, Try
+from ...core.values import Json, check_name, clone
+from . import inbox
+from .attempt import Attempt
+from .dormancy import only_waits
+from .order import ANY_ADVANCE, PATIENCE_SECONDS
+from .scopes import RunningTool, Scope, current_scope
+
+
+class Site(NamedTuple):
+    """Where an operation is made, and through which `Turn`."""
+
+    attempt: Attempt
+    scope: Scope
+    turn: Any
+    slice: str | None
+
+
+def is_cancel(error: BaseException | None) -> bool:
+    return error is not None and all(isinstance(leaf, trio.Cancelled) for leaf in leaves(error))
+
+
+class Claim:
+    """One operation, until the agent has its outcome. Leaving its `with` block lets later ones go on."""
+
+    __slots__ = ("_strand", "_timed", "attempt", "earlier", "held", "op", "scope", "verdict")
+
+    def __init__(
+        self,
+        site: Site,
+        kind: Kind,
+        names: tuple[str, ...],
+        content: Json = None,
+        key: str | None = None,
+        canonical: Callable[[Json], Json] = lambda content: content,
+        repeatable: bool = True,
+        any_key: bool = False,
+    ) -> None:
+        self.attempt, self.scope = site.attempt, site.scope
+        self._strand = site.scope.strand()
+        self._timed = trio.current_effective_deadline() < math.inf
+        given = "" if key is None else check_name(key, "the key")
+        self.op = Operation(kind, names, content, given, self._strand.origin, canonical, repeatable, any_key)
+        self.verdict: Verdict = "wait"
+        self.earlier: Try | None = None
+        self.held: Try | None = None
+
+    def __enter__(self) -> "Claim":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    async def match(self) -> None:
+        """Sets `verdict` and `earlier`."""
+        attempt, scope, op = self.attempt, self.scope, self.op
+        if op.kind != "inbox":
+            inbox.note_empty_reads(attempt, scope)
+        since, patient = trio.current_time(), True
+        while True:
+            self.verdict, self.earlier = attempt.replay.match(scope.visit, op, patient)
+            attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
+            if self.verdict != "wait":
+                break
+            try:
+                patient = await attempt.order.wait(ANY_ADVANCE, since)
+            except trio.Cancelled:
+                self.verdict = "run"  # So that this cancel is recorded, at the operation's first checkpoint.
+                break
+            finally:
+                if attempt.sealed:
+                    await attempt.refuse()
+        if self._strand.fresh and not op.key and op.kind != "step":
+            scope.check_twins(self._strand, op, new=self.verdict == "run")
+        if self.verdict == "give again":
+            await trio.lowlevel.checkpoint()
+            await attempt.room()
+        elif self.verdict in ("give back", "resume", "unknown"):
+            assert self.earlier is not None
+            self.hold(self.earlier)
+            attempt.waiting.unclaimed.pop(self.earlier.id, None)
+
+    def hold(self, current: Try) -> None:
+        """This is the operation's try. Later outcomes now wait until it is handed over."""
+        self.held = current
+        self.attempt.replay.arrive(current)
+        if self.op.key:
+            self.scope.visit.keys[self.op.kind, self.op.names[0], self.op.key] = self.op.content, current
+
+    def release(self) -> None:
+        if self.held in self.attempt.replay.present:
+            self.attempt.replay.present.remove(self.held)
+            self.attempt.order.advanced(self.verdict == "give back")
+
+    def cancelled_after(self, error: BaseException) -> float | None:
+        """The `waited` to record, if `error` is the agent's own cancel."""
+        if self.attempt.sealed or not is_cancel(error):
+            return None
+        waited = math.ceil(1000 * (trio.current_time() - self.attempt.began)) / 1000
+        # A wake would have to sit through that timeout again.
+        self.attempt.waiting.slow_to_replay |= self._timed and waited > PATIENCE_SECONDS
+        return waited
+
+    async def hand_over(self, *, durable: bool = False) -> None:
+        """Return when the agent may have the outcome. A cancel waits, since the log says that it got it."""
+        attempt, done, origin = self.attempt, self.held, self.op.origin
+        assert done is not None
+        unsaved = durable and done.ended_at > attempt.log.head.seq
+        if unsaved or not (attempt.place.held and attempt.replay.may_take(done, origin, True)):
+            with trio.CancelScope(shield=True):
+                if unsaved:
+                    await attempt.stored()
+                await attempt.place.wait()
+                await attempt.order.take_turn(done, origin)
+        if attempt.sealed:
+            await attempt.refuse()
+        attempt.observed = max(attempt.observed, done.ended_at)
+        self._strand.given(done.ended_at)
+        self.release()
+
+    async def give_back(self, *, durable: bool = False) -> e.TurnEvent:
+        """Say what the earlier try said and hand over its outcome, or wait to be cancelled as it was."""
+        done = self.earlier
+        assert done is not None and done.outcome is not None
+        outcome = done.outcome
+        if self.verdict == "give back":
+            if done.ending != "cancelled":
+                await self.hand_over(durable=durable)
+            for slice, reasoning, text in done.said:
+                self.attempt.text.say(self.scope, slice, reasoning, text)
+            if done.ending == "cancelled":
+                await self._await_cancel(getattr(outcome, "waited", 0))
+        return outcome
+
+    async def _await_cancel(self, waited: float) -> NoReturn:
+        attempt = self.attempt
+        attempt.order.awaiting_cancel += 1
+        try:
+            async with attempt.while_live():
+                await trio.sleep(PATIENCE_SECONDS)
+                still = attempt.waiting.parked | {trio.lowlevel.current_task()}
+                if self._timed or not (attempt.waiting.task and only_waits(attempt.waiting.task, still)):
+                    await trio.sleep(
+                        waited
+                    )  # Its timeout, or the task that cancels it, took up to that long.
+        except trio.Cancelled as error:
+            if self.cancelled_after(error) is not None:
+                await self.hand_over()
+            raise
+        finally:
+            attempt.order.awaiting_cancel -= 1
+        what = self.op.names[0] or "a sleep"
+        raise OutcomeUnknown(f"{what}: the agent cancelled this in an earlier attempt, but not in this one")
+
+    async def recall(self, id: str, inline: Json, size: int | None) -> Json:
+        """A copy of a recorded value. With a `size`, it lies apart from the log."""
+        if size is None:
+            return clone(inline)
+        attempt = self.attempt
+        with trio.CancelScope(shield=True):
+            if self.earlier is not None and self.earlier.ended_at > attempt.log.head.seq:
+                await attempt.stored()
+            found = (
+                None
+                if attempt.sealed
+                else await attempt.facilities.archive.values(attempt.log.head.name, [id])
+            )
+        if found is None or attempt.sealed:
+            await attempt.refuse()
+        return found[id]
+
+    def new_scope(self, path: str, tool: RunningTool | None, apart: bool = False) -> Scope:
+        """A scope for what is done inside it, by a task `apart` from the caller's or not."""
+        visit = self.attempt.replay.visit(path)
+        return Scope(visit, self.scope, "apart" if apart else self.op.origin, tool)
+
+
+@contextmanager
+def inside(attempt: Attempt, scope: Scope, repeatable: bool = True) -> Iterator[None]:
+    """Run a block in `scope`. What it says, but for a sub-agent's own reply, is its parent's too."""
+    token = current_scope.set(scope)
+    attempt.waiting.scopes[scope] = repeatable
+    cancelled = False
+    try:
+        yield
+    except BaseException as error:
+        cancelled = is_cancel(error)
+        raise
+    finally:
+        current_scope.reset(token)
+        del attempt.waiting.scopes[scope]
+        scope.close()
+        scope.said = [span for span in scope.said if f"{span[0]}\n" != scope.path]
+        if scope.parent is not None and scope.parent.parent is not None:
+            for span in scope.said:
+                scope.parent.note_said(*span)
+        if not (cancelled or attempt.sealed):  # After a cancel, a retry must read the same.
+            inbox.return_unreached(attempt, scope.path)

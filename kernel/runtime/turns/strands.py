@@ -1,0 +1,122 @@
+"""Which task makes an operation, in terms that are the same in every attempt.
+
+That is the task's `origin`. It matters only between equal operations of tasks that run side by side.
+"""
+
+import inspect
+import sys
+from collections.abc import Coroutine, Iterator
+from types import FrameType, FunctionType
+from typing import Any
+
+import trio
+
+from ...core import values
+from ...core.errors import CallerError
+from ...core.values import Json
+
+Task = trio.lowlevel.Task
+LABEL_BYTES = 64 * 1024
+_OURS = ("kernel.", "trio", "asyncio")
+# The origin of the task that runs a step or a call, unless that is the turn's own task, whose origin is "".
+SCOPE_OWNER = "."
+
+
+class Strand:
+    """A task in one scope. Any but the scope's own is known by how it began, then by its last outcome."""
+
+    __slots__ = ("fresh", "origin", "owner", "variables")
+
+    def __init__(self, origin: str, owner: bool) -> None:
+        self.origin = origin
+        self.owner = owner
+        self.fresh = not owner
+        self.variables: list[object] = []  # As they were at its first operation.
+
+    def given(self, seq: int) -> None:
+        if not self.owner:
+            self.origin, self.fresh = str(seq), False
+
+
+def current_task() -> Task:
+    return trio.lowlevel.current_task()
+
+
+def has_ended(task: Task) -> bool:
+    return task.parent_nursery is None or task not in task.parent_nursery.child_tasks
+
+
+def label(task: Task, owner: Task | None) -> str:
+    """Of the functions and arguments with which `task`, and those between it and `owner`, were started."""
+    return "t" + values.digest([_beginning(each.coro) for each in _ancestry(task, owner)])[:10]
+
+
+def _ancestry(task: Task, owner: Task | None) -> Iterator[Task]:
+    while task is not owner and task.parent_nursery is not None:
+        yield task
+        task = task.parent_nursery.parent_task
+
+
+def _beginning(coroutine: Coroutine[Any, Any, Any]) -> Json:
+    if (frame := getattr(coroutine, "cr_frame", None)) is None:
+        return None
+    named, rest, keywords, variables = inspect.getargvalues(frame)
+    return frame.f_code.co_qualname, [
+        _plain(variables.get(name)) for name in (*named, rest, keywords) if name
+    ]
+
+
+def _plain(value: object, depth: int = 2) -> Json:
+    """As much of an argument as is data."""
+    if isinstance(value, FunctionType):
+        return value.__qualname__
+    try:
+        return values.copy(value, "", LABEL_BYTES)
+    except CallerError:
+        if depth and isinstance(value, tuple | dict):
+            return [
+                _plain(part, depth - 1) for part in (value.values() if isinstance(value, dict) else value)
+            ]
+        return None
+
+
+def variables(task: Task) -> list[object]:
+    """The local variables of the user's code in `task`."""
+    frames = (
+        frame for frame in _frames(task.coro) if not frame.f_globals.get("__name__", "").startswith(_OURS)
+    )
+    return [value for frame in frames for value in frame.f_locals.values()]
+
+
+def _frames(coroutine: Any) -> Iterator[FrameType]:
+    if getattr(coroutine, "cr_running", False):
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            yield frame
+            frame = None if frame is coroutine.cr_frame else frame.f_back
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None and not coroutine.cr_running:
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def interchangeable(ours: list[object], theirs: list[object]) -> bool:
+    """Whether two tasks hold the same data, so that it cannot matter which gets which outcome."""
+    return len(ours) == len(theirs) and all(map(_alike, ours, theirs))
+
+
+def _alike(one: object, other: object) -> bool:
+    if one is other or type(one) is not type(other):
+        return one is other
+    if inspect.isawaitable(one) or type(one).__module__.startswith(_OURS):
+        return True  # Such as each one's own timeout.
+    if isinstance(one, FunctionType) and isinstance(other, FunctionType):
+        cells = (list(map(id, each.__closure__ or ())) for each in (one, other))
+        return (
+            one.__code__ is other.__code__
+            and next(cells) == next(cells)
+            and one.__defaults__ is other.__defaults__
+        )
+    try:
+        return values.encode(one, "", LABEL_BYTES) == values.encode(other, "", LABEL_BYTES)
+    except CallerError:
+        return False
