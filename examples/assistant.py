@@ -60,7 +60,9 @@ async def follow(session, turn_id):
 
 
 async def main(provider, name, base_url=None):
-    model = MODELS[provider](name, base_url=base_url)
+    # OpenAI's own models work best through Responses, and other servers through Chat Completions.
+    kind = kernel.models.OpenAIResponses if (provider, base_url) == ("openai", None) else MODELS[provider]
+    model = kind(name, base_url=base_url)
     assistant = kernel.Assistant(model, tools=[look_up, refund], system="You help a shop's customers.")
     async with kernel.open_kernel(assistant, store="shop.db") as k:
         session = await k.session("counter")

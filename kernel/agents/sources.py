@@ -14,9 +14,10 @@ from ..core.backoff import Backoff
 from ..core.errors import InvalidInput, ProcessFailed, ToolFailed
 from ..core.values import Json
 from ..exception_groups import plain_errors
+from ..runtime.error_log import log
 from ..runtime.turns.tools import Tool
 from ..runtime.turns.turn import Turn, current_call
-from .transcript import legal_name
+from .portable import legal_name
 
 # A source that is slow to fail would hold up every turn, so it is then left alone for a while.
 SLOW_SECONDS = 10
@@ -99,6 +100,9 @@ async def _listing(turn: Turn, source: ToolSource) -> Sequence[Tool] | ProcessFa
         return list(await aio.call(source.tools, turn))
     except ProcessFailed as error:
         failure = ProcessFailed(str(error))  # Without the traceback, which holds the turn.
+    except Exception as error:
+        log.exception("a source of tools failed in turn %s", turn.id)
+        failure = ProcessFailed(type(error).__name__)
     if trio.current_time() - began >= SLOW_SECONDS:
         resting[key] = trio.current_time() + REST_SECONDS, failure
     return failure

@@ -67,12 +67,17 @@ def choose_agents(args: Namespace) -> Agent | Mapping[str, Agent]:
 
 def _assistant(args: Namespace) -> Agent:
     from ..agents.assistant import Assistant
-    from ..models import Anthropic, OpenAI
+    from ..models import Anthropic
+    from ..models.either import EitherOpenAI
 
     provider, _, name = args.model.partition(":")
     if provider not in ("openai", "anthropic") or not name:
         raise InvalidInput(f"--model takes openai:NAME or anthropic:NAME, not {args.model!r}")
-    model = (OpenAI if provider == "openai" else Anthropic)(name, base_url=args.base_url)
+    key = None
+    if args.api_key_env is not None and not (key := os.environ.get(args.api_key_env)):
+        # Not quoted, since someone may have given the key itself.
+        raise InvalidInput("--api-key-env takes the name of an environment variable that holds the key")
+    model = (EitherOpenAI if provider == "openai" else Anthropic)(name, base_url=args.base_url, api_key=key)
     if args.protocol == "smooth":
         from ..smooth import INTERACTION_TOOLS
 

@@ -15,6 +15,7 @@ from .base import (
     UserMessage,
 )
 from .openai import OpenAI
+from .responses import OpenAIResponses
 from .scripted import Scripted
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "ModelError",
     "OpenAI",
+    "OpenAIResponses",
     "Reply",
     "Request",
     "Scripted",

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 
 import orjson
 
+from ..core.records import File, Image
 from ..core.values import Json
 from .base import CUT_AT_LIMIT, AssistantMessage, Message, Reply, Request, ToolCall, ToolResult
-from .provider import Exchange, Provider, object_schema
+from .exchange import Exchange
+from .provider import Provider
 
 MAX_TOKENS = 16_000
 _FINISHED = ("end_turn", "stop_sequence", "tool_use")
@@ -28,6 +30,15 @@ _DELTA_FIELDS = {
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image", "source": {"type": "base64", **image.to_json()}}
+
+
+def _document(file: File) -> Json:
+    source = {"type": "base64", **file.to_json()}
+    return {"type": "document", "title": source.pop("name")[:500], "source": source}
 
 
 class _Conversation:
@@ -46,20 +57,15 @@ class _Conversation:
                 self.messages.append({"role": role, "content": blocks})
 
     def _blocks(self, message: Message) -> list[Json]:
+        text = [{"type": "text", "text": message.text}] if message.text else []
         if isinstance(message, ToolResult):
             id = self._ids.get(message.call_id, message.call_id)
+            content = [*text, *map(_image, message.images)] if message.images else message.text
             return [
-                {
-                    "type": "tool_result",
-                    "tool_use_id": id,
-                    "content": message.text,
-                    "is_error": message.is_error,
-                }
+                {"type": "tool_result", "tool_use_id": id, "content": content, "is_error": message.is_error}
             ]
-        text = [{"type": "text", "text": message.text}] if message.text else []
         if not isinstance(message, AssistantMessage):
-            sources = [{"type": "base64", **image.to_json()} for image in message.images]
-            return [*({"type": "image", "source": source} for source in sources), *text]
+            return [*map(_document, message.files), *map(_image, message.images), *text]
         uses = [
             {"type": "tool_use", "id": call.id, "name": call.name, "input": orjson.loads(call.arguments)}
             for call in message.calls
@@ -87,7 +93,7 @@ class _Messages(Exchange):
         self._stop: str | None = None
         self._explanation: str | None = None
         tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool)}
+            {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
             for tool in request.tools
         ]
         body: dict[str, Json] = {"model": model, "system": request.system or None, "tools": tools or None}
@@ -95,35 +101,44 @@ class _Messages(Exchange):
         self._digest = conversation.digest.hexdigest()
         return body | {"messages": conversation.messages, "max_tokens": MAX_TOKENS, "stream": True}
 
-    async def read(self, event: Json) -> None:
+    def read(self, event: Json) -> None:
         match event["type"]:
             case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
-                await self._add(event["index"], field, event["delta"][field])
+                self._add(event["index"], field, event["delta"][field])
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
+                if block.get("input"):
+                    block["input"] = self.exactly()["content_block"]["input"]
                 for field in _DELTA_FIELDS.values():
-                    await self._add(event["index"], field, block.get(field))
+                    self._add(event["index"], field, block.get(field))
             case "message_start":
                 # The output count here is only the first token's, so the real one is still unknown.
-                await self._count((event["message"].get("usage") or {}) | {"output_tokens": None})
+                self._count((event["message"].get("usage") or {}) | {"output_tokens": None})
             case "message_delta":
                 self._stop = event["delta"].get("stop_reason") or self._stop
                 self._explanation = (event["delta"].get("stop_details") or {}).get("explanation")
-                await self._count(event.get("usage") or {})
+                self._count(event.get("usage") or {})
+            case "message_stop":
+                self.done = True
 
-    async def _add(self, index: int, field: str, piece: str | None) -> None:
+    def _add(self, index: int, field: str, piece: str | None) -> None:
         if piece:
             self._pieces.setdefault((index, field), []).append(piece)
-            if field in ("text", "thinking"):
-                await (self.text if field == "text" else self.reasoning).add(piece)
+            if field == "text":
+                self.text.append(piece)
+            elif field == "thinking":
+                self.reasoning.append(piece)
+            else:
+                self.writing_calls = True
 
-    async def _count(self, usage: Json) -> None:
+    def _count(self, usage: Json) -> None:
         self._usage |= {name: count for name, count in usage.items() if count is not None}
         inputs = [self._usage[name] for name in _INPUTS if name in self._usage]
-        await self.count(sum(inputs) if inputs else None, self._usage.get("output_tokens"))
+        output, cached = self._usage.get("output_tokens"), self._usage.get("cache_read_input_tokens")
+        self.count(sum(inputs) if inputs else None, output, cached)
 
     def reply(self) -> Reply | None:
-        if self._stop is None:
+        if self._stop is None and not self.done:
             return None
         for (index, field), pieces in self._pieces.items():
             self._blocks[index][field] = "".join(pieces)
@@ -137,9 +152,10 @@ class _Messages(Exchange):
                 kept.append(block)
             elif block["text"].strip():
                 kept.append({"type": "text", "text": block["text"]})
-        if self._stop not in _FINISHED:
+        if self._stop and self._stop not in _FINISHED:
             reason = _CUT_OFF.get(self._stop, f"the provider stopped it ({self._stop})")
-            return Reply(calls, f"{reason} ({self._explanation})" if self._explanation else reason)
+            reason += f" ({self._explanation})" if self._explanation else ""
+            return Reply(calls, reason, refused=self._stop not in ("max_tokens", "pause_turn"))
         thought = any(block["type"] in ("thinking", "redacted_thinking") for block in kept)
         return Reply(calls, None, {"anthropic": self._digest, "blocks": kept} if thought else None)
 
@@ -147,7 +163,6 @@ class _Messages(Exchange):
 class Anthropic(Provider):
     """A Claude model, or one at the `base_url` of any server that speaks the Messages API."""
 
-    _extra = "anthropic"
-    _client_class = "AsyncAnthropic"
+    provider = "anthropic"
     _path = "/v1/messages"
     _exchange = _Messages

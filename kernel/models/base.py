@@ -1,19 +1,23 @@
 """What a model is given, and what it gives back.
 
 A model makes one request and never retries. The messages that it is given are already legal: they begin
-with the user's, none is empty, and each call has a unique id and is followed by exactly one result.
+with the user's, none is empty, and each call has a unique id and is followed by exactly one result, and no
+message of the user's comes straight after a result.
 """
 
 from collections.abc import Sequence
 from typing import Protocol
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ..core.errors import AgentError
-from ..core.records import Image
+from ..core.records import File, Image
 from ..core.values import Json
 
 CUT_AT_LIMIT = "it reached the limit on output tokens"
+FILTERED = "the provider's content filter stopped it"
+# Stands between a tool's result and a message of the user's, which some providers refuse side by side.
+BRIDGE = "[I have the results.]"
 
 
 @frozen
@@ -30,8 +34,11 @@ class ToolCall:
 
 @frozen
 class UserMessage:
+    """`files` are PDFs, for a model whose `takes_pdf` is true. A text file is part of `text`."""
+
     text: str
     images: Sequence[Image] = ()
+    files: Sequence[File] = ()
 
 
 @frozen
@@ -48,6 +55,8 @@ class ToolResult:
     call_id: str
     text: str
     is_error: bool = False
+    images: Sequence[Image] = ()
+    status: str = field(default="completed", eq=False)
 
 
 Message = UserMessage | AssistantMessage | ToolResult
@@ -71,20 +80,25 @@ class Request:
 class Reply:
     """The rest of a reply whose text has been streamed.
 
-    `cut_off` says why it stopped early. `native` is JSON that the provider needs back with the calls.
+    `cut_off` says why it stopped early, and `refused` that the provider objected to the conversation.
+    `native` is JSON that the provider needs back with the calls.
     """
 
     calls: Sequence[ToolCall] = ()
     cut_off: str | None = None
     native: Json = None
+    refused: bool = False
 
 
 class Stream(Protocol):
-    async def say(self, text: str) -> None: ...
+    async def say(self, text: str) -> None:
+        """Even an empty text shows that the model is still at work."""
 
     async def think(self, text: str) -> None: ...
 
-    async def usage(self, input_tokens: int | None, output_tokens: int | None) -> None:
+    async def usage(
+        self, input_tokens: int | None, output_tokens: int | None, cached_tokens: int | None = None
+    ) -> None:
         """This request's cost, replacing any earlier figures. None is unknown."""
 
 
@@ -96,7 +110,8 @@ class ModelError(AgentError, code="model_error"):
     """A request failed.
 
     If `retryable` it is made again, after at least `retry_after` seconds. If it was `too_long` for the
-    model, it is made again with less of the conversation.
+    model, it is made again with less of the conversation. If it goes on failing, the Assistant looks for the
+    cause in the conversation, unless the error is known to be `unrelated` to that, as a bad key is.
     """
 
     def __init__(
@@ -106,8 +121,12 @@ class ModelError(AgentError, code="model_error"):
         retryable: bool = False,
         retry_after: float | None = None,
         too_long: bool = False,
+        unrelated: bool = False,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.too_long = too_long
+        self.unrelated = unrelated
+        self.status = status

@@ -5,21 +5,25 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any
 
+from ..core.values import Json
 from .base import ModelError
 
 _PASSING_STATUSES = (408, 409, 429)
+# Not 500, with which local servers refuse content, nor 403, with which routers do.
+_UNRELATED_STATUSES = (401, 402, 405, 407, 408, 409, 429, 502, 503, 504, 529)
+_BUSY = {"overloaded_error", "rate_limit_error", "rate_limit_exceeded"}
 # Errors inside a stream have no status of their own, and a 429 for lack of credit never passes.
-_LASTING = {
+_NO_ACCESS = {
     "authentication_error",
     "billing_error",
     "insufficient_quota",
-    "invalid_request_error",
+    "invalid_api_key",
+    "model_not_found",
     "not_found_error",
     "permission_error",
 }
-# Providers share no code for this.
+# Only a short cut: an overflow in any other words is found by the Assistant's search.
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window|limit)|(prompt|input) is too long|request[_ ]too[_ ]large"
     r"|maximum (prompt|input|model|allowed) length|maximum number of tokens allowed|model token limit"
@@ -28,29 +32,33 @@ _TOO_LONG = re.compile(
 )
 
 
-def failure(error: Any, status: int | None) -> ModelError:
-    """`error` is either SDK's `APIError`, and `status` is its HTTP status, unless it came inside a stream."""
-    body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
+def failure(body: Json, status: int | None, headers: Mapping[str, str]) -> ModelError:
+    """`body` is the error, as JSON or as text. It has no HTTP `status` if it came inside a stream."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    body = body.get("error") or body if isinstance(body, dict) else body
     details = body if isinstance(body, dict) else {"message": body}
-    reason = str(details.get("message") or error.message)
+    reason = str(details.get("message") or body or "no reason was given")
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
         reason += f" ({metadata['raw']})"  # A router's own message says only that its provider failed.
     if status is None and type(details.get("code")) is int and 400 <= details["code"] < 600:
         status = details["code"]
     kinds = {str(details.get("type")), str(details.get("code"))}
-    headers = error.response.headers if hasattr(error, "response") else {}
     if status is None:
-        retryable = not kinds & _LASTING
+        retryable = not kinds & {*_NO_ACCESS, "invalid_request_error", "invalid_prompt"}
     else:
         retryable = (status >= 500 or status in _PASSING_STATUSES) and "insufficient_quota" not in kinds
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     # This comes as a 429 when one request is over a whole minute's allowance, and no wait helps then.
     too_long = status == 413 or bool(_TOO_LONG.search(f"{kinds} {reason}"))
+    no_access = bool(kinds & _NO_ACCESS) or details.get("param") == "model" or "api key" in reason.lower()
     return ModelError(
         f"HTTP {status}: {reason}" if status else reason,
         retryable=retryable and not too_long,
         retry_after=_retry_after(headers),
         too_long=too_long,
+        unrelated=not too_long and (no_access or status in _UNRELATED_STATUSES or bool(kinds & _BUSY)),
+        status=status,
     )
 
 

@@ -1,25 +1,71 @@
 """Chat Completions, as OpenAI and the many compatible servers speak it."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 import orjson
 from attrs import Factory, define
 
+from .. import aio
+from ..core.records import File, Image
 from ..core.values import Json
-from .base import CUT_AT_LIMIT, Message, ModelError, Reply, Request, Stream, ToolCall, ToolResult, UserMessage
-from .provider import Exchange, Provider, object_schema
-from .scrubbing import Scrubber
+from .base import (
+    BRIDGE,
+    CUT_AT_LIMIT,
+    FILTERED,
+    AssistantMessage,
+    Message,
+    ModelError,
+    Reply,
+    Request,
+    Stream,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from .exchange import Exchange
+from .provider import Provider
 
+MOST_TOOLS = 128
+_FINISHED = (
+    "",
+    "stop",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+)
 _CUT_OFF = {
     "length": CUT_AT_LIMIT,
     "model_length": CUT_AT_LIMIT,
-    "content_filter": "the provider's content filter stopped it",
+    "max_tokens": CUT_AT_LIMIT,
+    "content_filter": FILTERED,
 }
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
-_BROKEN = ("abort", "error", "insufficient_system_resource")
 _WANTS_REASONING = re.compile(
     r"reasoning_content.*(passed back|is missing)|missing .?reasoning_content", re.I
 )
+
+
+def data_url(attached: Image | File) -> str:
+    return "data:{media_type};base64,{data}".format(**attached.to_json())
+
+
+def _with_images_moved(messages: Sequence[Message]) -> Iterator[Message]:
+    """A result can hold only text here, so its images follow in a message of the user's."""
+    images: list[Image] = []
+    for message in (*messages, None):
+        if images and not isinstance(message, ToolResult):
+            yield AssistantMessage(BRIDGE)
+            yield UserMessage("[These are the images of those results, in order.]", images)
+            images = []
+        if isinstance(message, ToolResult):
+            images += message.images
+        if message is not None:
+            yield message
 
 
 @define
@@ -74,6 +120,7 @@ class _Chat(Exchange):
         self._calls: list[_Call] = []
         self._by_index: dict[int | None, _Call] = {}
         self._thoughts: list[str] = []
+        self._thought_field = "reasoning_content"
         self._details = _Details()
         self._usage: Json = {}
         self._finish: str | None = None
@@ -81,13 +128,13 @@ class _Chat(Exchange):
         tools = [
             {
                 "type": "function",
-                "function": {"name": t.name, "description": t.description, "parameters": object_schema(t)},
+                "function": {"name": t.name, "description": t.description, "parameters": t.schema},
             }
             for t in request.tools
         ]
         return {
             "model": model,
-            "messages": system + [self._message(message) for message in request.messages],
+            "messages": system + [self._message(message) for message in _with_images_moved(request.messages)],
             "tools": tools or None,
             "stream": True,
             "stream_options": {"include_usage": True},
@@ -97,10 +144,15 @@ class _Chat(Exchange):
         if isinstance(message, ToolResult):
             return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
         if isinstance(message, UserMessage):
-            if not message.images:
+            if not (message.images or message.files):
                 return {"role": "user", "content": message.text}
-            urls = ["data:{media_type};base64,{data}".format(**image.to_json()) for image in message.images]
-            parts: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+            parts: list[Json] = [
+                *({"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images),
+                *(
+                    {"type": "file", "file": {"filename": f.name, "file_data": data_url(f)}}
+                    for f in message.files
+                ),
+            ]
             text = [{"type": "text", "text": message.text}] if message.text else []
             return {"role": "user", "content": text + parts}
         written: dict[str, Json] = {"role": "assistant", "content": message.text or None}
@@ -112,7 +164,7 @@ class _Chat(Exchange):
         match message.native:
             case {"openai": self._model, "reasoning": reasoning, "extras": extras}:
                 if reasoning:
-                    written["reasoning_content"] = reasoning
+                    written[message.native.get("field", "reasoning_content")] = reasoning
                 for call, extra in zip(written["tool_calls"], extras, strict=True):
                     if extra:
                         call["extra_content"] = extra
@@ -124,35 +176,49 @@ class _Chat(Exchange):
                     ]
         return written
 
-    async def read(self, event: Json) -> None:
+    def read(self, event: Json) -> None:
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
             delta = choice.get("delta") or {}
-            if thought := delta.get("reasoning_content"):
-                self._thoughts.append(thought)
-            if thought := thought or delta.get("reasoning"):
-                await self.reasoning.add(thought)
-            for piece in delta.get("reasoning_details") or ():
-                self._details.add(piece)
             if content := delta.get("content") or delta.get("refusal"):
-                await self._add_content(content, self.text)
-            for fragment in delta.get("tool_calls") or ():
-                self._add_fragment(fragment)
+                self._add_content(content, self.text)
+            if len(delta) > bool(content):
+                self._read_rest(delta)
             self._finish = choice.get("finish_reason") or self._finish
         if usage := event.get("usage") or self._usage:
             self._usage = usage
-            # Some servers send a running count with each token, which is not the cost of a cut-off request.
-            output_tokens = usage.get("completion_tokens") if self._finish else None
-            await self.count(usage.get("prompt_tokens"), output_tokens)
+            self._count(ended=bool(self._finish))
 
-    async def _add_content(self, content: Json, to: Scrubber) -> None:
+    def _count(self, *, ended: bool) -> None:
+        # Some servers send a running count with each token, which is not the cost of a cut-off request.
+        output = self._usage.get("completion_tokens") if ended else None
+        cached = (self._usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        self.count(self._usage.get("prompt_tokens"), output, cached)
+
+    def _read_rest(self, delta: Json) -> None:
+        field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        if thought := delta.get(field):
+            self._thought_field = field
+            self._thoughts.append(thought)
+            self.reasoning.append(thought)
+        for piece in delta.get("reasoning_details") or ():
+            self._details.add(piece)
+        fragments = delta.get("tool_calls") or ()
+        if any(isinstance((each.get("function") or {}).get("arguments"), dict) for each in fragments):
+            exact = next(choice for choice in self.exactly()["choices"] if not choice.get("index"))
+            fragments = exact["delta"]["tool_calls"]
+        for fragment in fragments:
+            self.writing_calls = True
+            self._add_fragment(fragment)
+
+    def _add_content(self, content: Json, to: list[str]) -> None:
         """Mistral sends a list of parts, with its thinking among them."""
         if isinstance(content, str):
-            return await to.add(content)
+            return to.append(content)
         for part in content:
             if part["type"] in ("text", "thinking"):
-                await self._add_content(part[part["type"]], to if part["type"] == "text" else self.reasoning)
+                self._add_content(part[part["type"]], to if part["type"] == "text" else self.reasoning)
 
     def _add_fragment(self, fragment: Json) -> None:
         function, id = fragment.get("function") or {}, fragment.get("id")
@@ -170,18 +236,27 @@ class _Chat(Exchange):
         call.extra = fragment.get("extra_content") or call.extra
 
     def reply(self) -> Reply | None:
-        if self._finish is None:
+        if self._finish is None and not self.done:
             return None
-        if self._finish in _BROKEN:
+        self._count(ended=True)
+        if (finish := (self._finish or "").lower()) not in (*_FINISHED, *_CUT_OFF):
             raise ModelError(f"the server gave up on the reply ({self._finish})", retryable=True)
-        # Within a turn, DeepSeek wants its reasoning back, and Gemini the signature on each call.
-        reasoning, extras = "".join(self._thoughts), [call.extra for call in self._calls]
-        native: Json = {"openai": self._model, "reasoning": reasoning, "extras": extras}
-        if details := self._details.whole():
+        # Within a turn, DeepSeek and vLLM want their reasoning back, and Gemini the signature on each call.
+        details, extras = self._details.whole(), [call.extra for call in self._calls]
+        reasoning = "" if details else "".join(self._thoughts)
+        native: Json = {
+            "openai": self._model,
+            "reasoning": reasoning,
+            "extras": extras,
+            "field": self._thought_field,
+        }
+        if details:
             native |= {"details": details, "ids": [call.id for call in self._calls]}
-        calls = [ToolCall(call.name, "".join(call.pieces)) for call in self._calls]
         return Reply(
-            calls, _CUT_OFF.get(self._finish), native if reasoning or details or any(extras) else None
+            [ToolCall(call.name, "".join(call.pieces)) for call in self._calls],
+            _CUT_OFF.get(finish),
+            native if reasoning or details or any(extras) else None,
+            refused=finish == "content_filter",
         )
 
 
@@ -196,11 +271,12 @@ class _ChatWithReasoning(_Chat):
 class OpenAI(Provider):
     """A model on OpenAI, or at the `base_url` of any server that speaks Chat Completions."""
 
-    _extra = "openai"
-    _client_class = "AsyncOpenAI"
+    provider = "openai"
+    most_tools = MOST_TOOLS
     _path = "/chat/completions"
     _exchange = _Chat
 
+    @aio.on_trio
     async def reply(self, request: Request, stream: Stream) -> Reply:
         tried = self._exchange
         try:

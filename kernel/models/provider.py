@@ -1,79 +1,35 @@
-"""One streamed request through a provider's SDK. Both SDKs have the same shape, so this serves both."""
+"""What the providers' models share: their options, and making one streamed request."""
 
-import os
 import re
-from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from importlib import import_module
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
-import orjson
-import trio
+from attrs import evolve
 
+from .. import aio
 from ..core import values
 from ..core.errors import InvalidInput, MissingExtra, describe
 from ..core.values import Json
-from .base import ModelError, Reply, Request, Stream, ToolCall, ToolSpec
+from .base import ModelError, Reply, Request, Stream, ToolCall
+from .exchange import Exchange, json_or_text
 from .failures import failure
 from .scrubbing import SHORTEST_KEY, Scrubber, scrub
+from .transport.base import Response
 
-CONNECT_SECONDS = 15.0
 # Keep-alives count as signs of life, but only for this many timeouts in a row.
 KEPT_ALIVE_TIMEOUTS = 4
 REASON_CHARACTERS = 2000
 OPTION_BYTES = 2**20
-_OWN_FIELDS = ("messages", "stream", "tools")
+ERROR_BYTES = 2**20
+_OWN_FIELDS = ("messages", "input", "stream", "tools")
 _EVENTS = re.compile(rb"\s*(data|event|id)?:")
 
 
-class Exchange(ABC):
-    """One request in a provider's format, and its reply so far."""
-
-    def __init__(self, model: str, request: Request, stream: Stream, key: str) -> None:
-        self.stream = stream
-        self.text = Scrubber(stream.say, key)
-        self.reasoning = Scrubber(stream.think, key)
-        self.body = self.write(model, request)
-        self._counted: tuple[int | None, ...] = (None, None)
-
-    async def count(self, input_tokens: Json, output_tokens: Json) -> None:
-        """Report the cost if it has changed. A figure that is no count is unknown."""
-        counts = tuple(
-            int(count) if isinstance(count, int | float) and 0 <= count < 2**53 else None
-            for count in (input_tokens, output_tokens)
-        )
-        if counts != self._counted:
-            self._counted = counts
-            await self.stream.usage(*counts)
-
-    @abstractmethod
-    def write(self, model: str, request: Request) -> dict[str, Json]: ...
-
-    @abstractmethod
-    async def read(self, event: Json) -> None: ...
-
-    @abstractmethod
-    def reply(self) -> Reply | None:
-        """None if the provider has not said that the reply is over."""
-
-
-def object_schema(tool: ToolSpec) -> Json:
-    """Providers insist on these two fields, which a tool with a schema of its own may lack."""
-    return {"type": "object", "properties": {}} | tool.schema
-
-
-def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError
-    except ValueError:
-        raise InvalidInput("the base URL needs http:// or https://, and a valid host and port") from None
-
-
 class Provider:
-    _extra: ClassVar[str]
-    _client_class: ClassVar[str]
+    provider: ClassVar[str]
+    takes_pdf = True
     _path: ClassVar[str]
     _exchange: type[Exchange]
 
@@ -83,99 +39,151 @@ class Provider:
         *,
         base_url: str | None = None,
         api_key: str | None = None,
+        client: Any = None,
+        headers: Mapping[str, str] | None = None,
         timeout: float = 300,
         **options: Json,
     ) -> None:
         """`timeout` is how long the server may stay silent. `options` join each request; None removes one."""
         try:
-            self._sdk, self._http = import_module(self._extra), import_module("httpx2")
+            sdk = import_module(self.provider)
+            from .endpoint import Endpoint
         except ImportError:
-            raise MissingExtra.named(self._extra) from None
+            raise MissingExtra.named(self.provider) from None
         self.name = values.check_name(name, "the model's name")
-        self._timeout = values.check_seconds(timeout, "the timeout")
+        self.patience = KEPT_ALIVE_TIMEOUTS * values.check_seconds(timeout, "the timeout")
         self._options = values.copy(options, "the options", OPTION_BYTES)
         if taken := [name for name in _OWN_FIELDS if name in options]:
             raise InvalidInput(f"{taken[0]!r} is not an option of a model: the Assistant sets it")
-        prefix = self._extra.upper()
-        base_url = base_url or os.environ.get(f"{prefix}_BASE_URL") or None
-        self._key = (os.environ.get(f"{prefix}_API_KEY", "") if api_key is None else api_key).strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InvalidInput("the API key has characters that cannot go in a header")
-        if base_url is None and not self._key:
-            raise InvalidInput(f"set {prefix}_API_KEY or pass api_key, or give a local server's base_url")
-        if base_url is not None:
-            _check_url(base_url)
-        self._client = getattr(self._sdk, self._client_class)(
-            api_key=self._key or "none",
+        self._endpoint = Endpoint(
+            sdk,
+            self._path,
             base_url=base_url,
-            max_retries=0,
-            timeout=self._sdk.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)),
+            api_key=api_key,
+            client=client,
+            headers=headers or {},
+            timeout=timeout,
         )
-        # For errors, so without a password or a query.
-        url = self._client.base_url
-        self._address = f"{url.scheme}://{url.netloc.decode()}{url.path.rstrip('/')}{self._path}"
+        self.host = self._endpoint.host
+        self._keys = [key for key in self._endpoint.secrets if len(key) >= SHORTEST_KEY]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    @aio.on_trio
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        key = self._key if len(self._key) >= SHORTEST_KEY else ""
-        exchange = self._exchange(self.name, request, stream, key)
+        exchange = self._exchange(self.name, request)
+        relay = _Relay(exchange, stream, self._keys)
         try:
-            reply = await self._run(exchange)
+            await self._endpoint.post(self._body(exchange), partial(self._read, request, relay))
+            reply = exchange.reply()
+            await relay.pass_on(last=reply is not None)
+            if reply is None:
+                raise ModelError("the stream ended before the reply did", retryable=True, unrelated=True)
         except ModelError as error:
             failed = error
-        except (self._sdk.APITimeoutError, trio.TooSlowError):
-            failed = ModelError("the server has gone silent", retryable=True)
-        # The SDKs let the HTTP library's own errors through while they read a refusal.
-        except (self._sdk.APIConnectionError, self._http.RequestError) as error:
-            cause = describe(error.__cause__ or error)
-            failed = ModelError(f"the connection to {self._address} failed ({cause})", retryable=True)
-        except self._sdk.APIError as error:
-            status = getattr(error, "status_code", 200)
-            failed = failure(error, status if status >= 300 else None)
-            if status in (404, 405):
-                failed = ModelError(f"at {self._address}, {failed}")
-            if 400 <= status < 500 or status in (503, 529):  # Refused, so it cost nothing.
-                await stream.usage(0, 0)
+        except TimeoutError:
+            failed = ModelError("the server has gone silent", retryable=True, unrelated=True)
+        except ConnectionError as error:
+            text = f"the connection to {self._endpoint.address} failed ({error})"
+            failed = ModelError(text, retryable=True, unrelated=True)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            failed = ModelError(f"the reply cannot be read ({describe(error)})", retryable=True)
+            failed = ModelError(
+                f"the reply cannot be read ({describe(error)})", retryable=True, unrelated=True
+            )
         else:
-            calls = [ToolCall(*scrub([call.name, call.arguments], key)) for call in reply.calls]
-            return Reply(calls, scrub(reply.cut_off, key), scrub(reply.native, key))
-        # Raised out here, because the SDK's error may quote the key and must not stay on as the context.
-        failed.args = (scrub(f"{self.name}: {failed}", self._key)[:REASON_CHARACTERS],)
+            clean = partial(reduce, scrub, self._keys or [""])
+            calls = [ToolCall(clean(call.name), clean(call.arguments)) for call in reply.calls]
+            return evolve(reply, calls=calls, cut_off=clean(reply.cut_off), native=clean(reply.native))
+        # Raised out here, because the cause may quote the key and must not stay on as the context.
+        reason = reduce(scrub, self._endpoint.secrets or [""], f"{self.name}: {failed}")
+        failed.args, failed.__context__ = (reason[:REASON_CHARACTERS],), None
         try:
             raise failed
         finally:
             del failed  # Its traceback holds this frame, and so the whole request.
 
-    async def _run(self, exchange: Exchange) -> Reply:
-        body = {name: value for name, value in (exchange.body | self._options).items() if value is not None}
-        patience = KEPT_ALIVE_TIMEOUTS * self._timeout
-        with trio.fail_after(patience) as scope:
-            # Bytes out and plain JSON in, or the SDK walks the whole history, and builds a model per token.
-            events = await self._client.post(
-                self._path,
-                content=orjson.dumps(body),
-                cast_to=object,
-                stream=True,
-                stream_cls=self._sdk.AsyncStream[object],
-            )
-            async with events:
-                await self._check_streams(events.response)
-                while (event := await anext(events, None)) is not None:
-                    await exchange.read(event)
-                    scope.relative_deadline = patience
-        if (reply := exchange.reply()) is None:
-            raise ModelError("the stream ended before the reply did", retryable=True)
-        await exchange.reasoning.finish()
-        await exchange.text.finish()
-        return reply
+    def _body(self, exchange: Exchange) -> Json:
+        return {name: value for name, value in (exchange.body | self._options).items() if value is not None}
 
-    async def _check_streams(self, response: Any) -> None:
-        """A wrong path often gets a 200 with a web page or an error in it, which no retry would change."""
+    async def _read(self, request: Request, relay: "_Relay", response: Response) -> None:
+        if response.status >= 300:
+            if 400 <= response.status < 500 or response.status in (503, 529):  # Refused, so it cost nothing.
+                await relay.stream.usage(0, 0)
+            raise self._refusal(request, response, await _whole(response, b""))
+        data = await response.read(False)
+        # A wrong path often gets a 200 with a web page or an error in it, which no retry would change.
         kind = response.headers.get("content-type", "").partition(";")[0]
         whole = kind == "text/html" or (kind == "application/json" and "content-length" in response.headers)
-        if whole and not _EVENTS.match(await response.aread()):
-            raise ModelError(f"{self._address} sent {kind}, not a stream: {response.text}")
+        if whole and not _EVENTS.match(data):
+            text = (await _whole(response, data)).decode(errors="replace")
+            raise ModelError(
+                f"{self._endpoint.address} sent {kind}, not a stream: {text}", unrelated=kind == "text/html"
+            )
+        await relay.follow(response, data)
+
+    def _refusal(self, request: Request, response: Response, data: bytes) -> ModelError:
+        error = failure(json_or_text(data), response.status, response.headers)
+        if response.status in (404, 405):
+            error.args = (f"at {self._endpoint.address}, {error}",)
+            # A router answers 404 too when none of a model's hosts takes attachments.
+            attached = any(getattr(m, "images", ()) or getattr(m, "files", ()) for m in request.messages)
+            error.unrelated = error.unrelated or not attached
+        elif response.status in (401, 403) and self._endpoint.advice:
+            error.args = (f"{str(error)[: REASON_CHARACTERS // 2]} ({self._endpoint.advice})",)
+        return error
+
+
+async def _whole(response: Response, data: bytes) -> bytes:
+    while len(data) < ERROR_BYTES and (more := await response.read(False)):
+        data += more
+    return data
+
+
+class _Relay:
+    """Passes what an exchange has read on to the stream, without the keys."""
+
+    def __init__(self, exchange: Exchange, stream: Stream, keys: Sequence[str]) -> None:
+        self.stream = stream
+        self._exchange = exchange
+        self._counts = exchange.counts
+        self._channels = [
+            (pieces, write, [Scrubber(key) for key in keys or [""]])
+            for pieces, write in ((exchange.reasoning, stream.think), (exchange.text, stream.say))
+        ]
+
+    async def follow(self, response: Response, data: bytes) -> None:
+        exchange = self._exchange
+        # The beat has already held the text for as long as the turn would.
+        flush = getattr(self.stream, "flush", None) if response.on_beat else None
+        while True:
+            try:
+                alive = exchange.feed(data or b"\n\n")
+            finally:
+                flowing = await self.pass_on()
+            # A client keeps its connection only if the response is read to its end.
+            if not data or (exchange.done and response.on_beat):
+                return
+            if not flowing:
+                if alive:
+                    await self.stream.say("")
+            elif flush is not None:
+                flush()
+            data = await response.read(flowing or exchange.writing_calls)
+
+    async def pass_on(self, *, last: bool = False) -> bool:
+        """Returns whether there was any text or reasoning."""
+        some = False
+        for pieces, write, scrubbers in self._channels:
+            if pieces or last:
+                text = "".join(pieces)
+                pieces.clear()
+                for scrubber in scrubbers:
+                    text = scrubber.add(text) + (scrubber.finish() if last else "")
+                if text:
+                    some = True
+                    await write(text)
+        if self._counts != (counts := self._exchange.counts):
+            self._counts = counts
+            await self.stream.usage(*counts)
+        return some

@@ -18,6 +18,8 @@ class Scripted:
     `Usage` is reported and an exception is raised. With a list, `requests` keeps what was asked.
     """
 
+    takes_pdf = True
+
     def __init__(self, script: Iterable[Answer] | Callable[[Request], Answer | Awaitable[Answer]]) -> None:
         if isinstance(script, str):
             raise InvalidInput("a script is a list of answers or a function, not a string")
@@ -28,7 +30,7 @@ class Scripted:
     def _next(self, request: Request) -> Answer:
         self.requests.append(request)
         if len(self.requests) > len(self._answers):
-            raise ModelError(f"the script has no answer for request {len(self.requests)}")
+            raise ModelError(f"the script has no answer for request {len(self.requests)}", unrelated=True)
         return self._answers[len(self.requests) - 1]
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
@@ -42,8 +44,11 @@ class Scripted:
             elif isinstance(part, ToolCall):
                 calls.append(part)
             elif isinstance(part, Usage):
-                await stream.usage(part.input_tokens, part.output_tokens)
+                cached = () if part.cached_tokens is None else (part.cached_tokens,)
+                await stream.usage(part.input_tokens, part.output_tokens, *cached)
             elif isinstance(part, Exception):
+                if isinstance(part, ModelError) and self._answers:
+                    part.unrelated = True  # A list fails by its place in it, whatever it is asked.
                 raise part
             else:
                 raise InvalidInput(f"a script holds text, ToolCall, Usage and exceptions, not {part!r}")

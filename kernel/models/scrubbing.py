@@ -1,7 +1,5 @@
 """Keeps the API key, and text that cannot be stored, out of whatever a provider sends back."""
 
-from collections.abc import Awaitable, Callable
-
 from ..core.values import Json
 
 # A shorter key is a placeholder such as "ollama", which a reply may well mention.
@@ -26,12 +24,12 @@ def scrub(value: Json, key: str) -> Json:
 class Scrubber:
     """Scrubs text whose pieces may split the key, or a surrogate pair."""
 
-    def __init__(self, write: Callable[[str], Awaitable[None]], key: str) -> None:
-        self._write = write
+    def __init__(self, key: str) -> None:
         self._key = key
         self._written = self._held = ""
 
-    async def add(self, piece: str) -> None:
+    def add(self, piece: str) -> str:
+        """What may be shown now."""
         text, half = self._written + self._held + piece, ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, half = text[:-1], text[-1]
@@ -39,10 +37,10 @@ class Scrubber:
         end = self._safe_end(text)
         ready = text[len(self._written) : end]
         self._written, self._held = text[:end][-SHOWN:], text[end:] + half
-        await self._write(ready)
+        return str(ready)
 
-    async def finish(self) -> None:
-        await self._write(scrub(self._held, self._key))
+    def finish(self) -> str:
+        return str(scrub(self._held, self._key))
 
     def _safe_end(self, text: str) -> int:
         start = max(0, len(text) - len(self._key))

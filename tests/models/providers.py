@@ -9,7 +9,7 @@ import trio
 from attrs import Factory, define
 
 import kernel
-from kernel.models import Anthropic, OpenAI
+from kernel.models import Anthropic, OpenAI, OpenAIResponses
 
 from . import strict
 
@@ -58,7 +58,14 @@ def openai_events(says, body):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
     yield chunk("length" if says.truncated else "tool_calls" if says.calls else "stop")
     if body.get("stream_options", {}).get("include_usage"):
-        yield {"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
+        yield {
+            "choices": [],
+            "usage": {
+                "prompt_tokens": 10,
+                "completion_tokens": 5,
+                "prompt_tokens_details": {"cached_tokens": 3},
+            },
+        }
     yield b"data: [DONE]\n\n"
 
 
@@ -105,28 +112,60 @@ def anthropic_events(says, body):
     yield {"type": "message_stop"}
 
 
+def responses_events(says, body):
+    def done(kind, **fields):
+        item = {"type": kind, "id": f"{kind}_{len(body['input'])}", **fields}
+        return {"type": "response.output_item.done", "item": item}
+
+    yield {"type": "response.created", "response": {"status": "in_progress", "error": None}}
+    yield from ({"type": "response.reasoning_summary_text.delta", "delta": p} for p in pieces(says.thinking))
+    if says.thinking:
+        summary = [{"type": "summary_text", "text": says.thinking}]
+        yield done("reasoning", summary=summary, encrypted_content="sealed")
+    yield from ({"type": "response.output_text.delta", "delta": piece} for piece in pieces(says.text))
+    if says.text:
+        yield done("message", role="assistant", content=[{"type": "output_text", "text": says.text}])
+    yield says.fault
+    for index, (name, arguments) in enumerate(says.calls):
+        yield from ({"type": "response.function_call_arguments.delta", "delta": p} for p in pieces(arguments))
+        id = f"fc_{len(body['input'])}_{index}"
+        yield done("function_call", id=id, call_id="call_0", name=name, arguments=arguments)
+    usage = {"input_tokens": 10, "output_tokens": 5, "input_tokens_details": {"cached_tokens": 3}}
+    status, why = ("incomplete", {"reason": "max_output_tokens"}) if says.truncated else ("completed", None)
+    yield {
+        "type": f"response.{status}",
+        "response": {"status": status, "incomplete_details": why, "usage": usage},
+    }
+
+
 DIALECTS = {
+    "responses": (OpenAIResponses, "/responses", strict.check_responses, responses_events),
     "openai": (OpenAI, "/chat/completions", strict.check_openai, openai_events),
     "anthropic": (Anthropic, "/v1/messages", strict.check_anthropic, anthropic_events),
 }
 
 
 class Mock:
-    """Each request gets the next of `answers`: a `Says`, a `Refuses` or a list of raw events."""
+    """Each request gets the next of `answers`: a `Says`, a `Refuses` or a list of raw events.
+
+    But if `rule(body)` gives an answer, the request gets that.
+    """
 
     def __init__(self, dialect, answers):
         self.dialect = dialect
         self.answers = list(answers)
         self.bodies, self.headers, self.illegal = [], [], []
+        self.rule = lambda body: None
+        self.path = DIALECTS[dialect][1]
         self.dropped = trio.Event()
         self.content_type = "text/event-stream"
-        self._class, self._path, self._check, self._events = DIALECTS[dialect]
+        self._class, _, self._check, self._events = DIALECTS[dialect]
 
-    def model(self, **options):
-        return self._class("m", base_url=self.url, **{"api_key": KEY} | options)
+    def model(self, name="m", **options):
+        return self._class(name, base_url=self.url, **{"api_key": KEY} | options)
 
     def sent(self, number=-1):
-        return json.dumps(self.bodies[number]["messages"], ensure_ascii=False)
+        return conversation_in(self.bodies[number])
 
     async def handle(self, stream):
         connection, data = h11.Connection(h11.SERVER), b""
@@ -135,7 +174,7 @@ class Mock:
                 if event is h11.NEED_DATA:
                     connection.receive_data(await stream.receive_some())
                 elif isinstance(event, h11.Request):
-                    assert event.target.decode() == self._path
+                    assert event.target.decode() == self.path
                     self.headers.append({name.decode(): value.decode() for name, value in event.headers})
                     assert self.headers[-1]["content-type"] == "application/json"
                 elif isinstance(event, h11.Data):
@@ -146,7 +185,7 @@ class Mock:
 
     async def _answer(self, stream, body):
         self.bodies.append(body)
-        answer = self.answers.pop(0) if self.answers else Says("Done.")
+        answer = self.rule(body) or (self.answers.pop(0) if self.answers else Says("Done."))
         try:
             self._check(body)
         except Exception as error:
@@ -172,10 +211,14 @@ class Mock:
                     self.dropped.set()
                 return
             if isinstance(event, dict):
-                name = f"event: {event['type']}\n" if self.dialect == "anthropic" else ""
+                name = f"event: {event['type']}\n" if self.dialect != "openai" else ""
                 event = f"{name}data: {json.dumps(event)}\n\n".encode()
             out += b"%x\r\n%b\r\n" % (len(event), event)
         await stream.send_all(out + b"0\r\n\r\n")
+
+
+def conversation_in(body):
+    return json.dumps(body.get("messages") or body["input"], ensure_ascii=False)
 
 
 def head(status, headers):

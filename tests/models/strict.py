@@ -9,9 +9,17 @@ NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
+def arrays_have_items(value):
+    if isinstance(value, dict):
+        return (value.get("type") != "array" or "items" in value) and arrays_have_items([*value.values()])
+    return not isinstance(value, list) or all(map(arrays_have_items, value))
+
+
 def check_tools(names, schemas):
     assert len(set(names)) == len(names), "tool names must be unique"
-    assert all(NAME.fullmatch(name) for name in names), "bad tool name"
+    assert all(re.fullmatch(r"[a-zA-Z_][\w-]{0,63}", name, re.ASCII) for name in names), "bad tool name"
+    assert not any(schema.keys() & {"anyOf", "oneOf", "allOf", "not", "enum"} for schema in schemas)
+    assert all(map(arrays_have_items, schemas)), "an array's schema needs items"
     assert all(schema["type"] == "object" and "properties" in schema for schema in schemas), "bad schema"
 
 
@@ -20,6 +28,7 @@ def check_openai(body):
     assert body.get("tools", True), "tools must not be empty"
     functions = [tool["function"] for tool in body.get("tools", [])]
     check_tools([f["name"] for f in functions], [f["parameters"] for f in functions])
+    assert len(functions) <= 128, "too many tools"
     messages = body["messages"][body["messages"][0]["role"] == "system" :]
     assert messages[0]["role"] == "user" and messages[-1]["role"] in ("user", "tool"), (
         "bad first or last role"
@@ -28,6 +37,7 @@ def check_openai(body):
     for message in messages:
         role, content = message["role"], message["content"]
         assert role == "tool" or (role in ("user", "assistant") and role != previous), "roles must alternate"
+        assert (previous, role) != ("tool", "user"), "a user message straight after a result"
         previous = role
         if role == "tool":
             assert waiting and waiting.pop(0) == message["tool_call_id"], "a result without its call"
@@ -43,11 +53,11 @@ def check_openai(body):
         if isinstance(content, list):
             assert role == "user" and content
             for part in content:
-                assert (
-                    part["text"].strip()
-                    if part["type"] == "text"
-                    else part["image_url"]["url"][:5] == "data:"
-                )
+                match part:
+                    case {"image_url": {"url": url}} | {"file": {"file_data": url, "filename": str()}}:
+                        assert url.startswith("data:")
+                    case _:
+                        assert part["type"] == "text" and part["text"].strip()
         else:
             assert "tool_calls" in message if content is None else content.strip(), "an empty message"
     assert not waiting, "a call without its result"
@@ -74,7 +84,8 @@ def check_anthropic(body):
         results = [block for block in blocks if block["type"] == "tool_result"]
         assert [block["tool_use_id"] for block in results] == waiting, "each call needs exactly one result"
         assert blocks[: len(results)] == results, "results must come first"
-        assert all(block["content"].strip() for block in results), "an empty result"
+        contents = [block["content"] for block in results]
+        assert all((c if isinstance(c, str) else c[0]["text"]).strip() for c in contents), "an empty result"
         waiting = []
         for block in blocks[len(results) :]:
             match message["role"], block["type"]:
@@ -85,6 +96,9 @@ def check_anthropic(body):
                         block["source"]["media_type"] in IMAGE_TYPES and block["source"]["type"] == "base64"
                     )
                     assert base64.b64decode(block["source"]["data"], validate=True)
+                case "user", "document":
+                    assert block["source"].keys() == {"type", "media_type", "data"}
+                    assert block["source"]["media_type"] == "application/pdf"
                 case "assistant", "tool_use":
                     assert NAME.fullmatch(block["id"]) and block["id"] not in seen, "bad call id"
                     assert NAME.fullmatch(block["name"]) and isinstance(block["input"], dict), "bad call"
@@ -96,3 +110,27 @@ def check_anthropic(body):
                     )
                 case other:
                     assert other == ("assistant", "redacted_thinking") and block["data"], f"bad block {other}"
+
+
+def check_responses(body):
+    assert body["stream"] is True and body["store"] is False and body["model"]
+    tools, items = body.get("tools", []), body["input"]
+    check_tools([tool["name"] for tool in tools], [tool["parameters"] for tool in tools])
+    assert len(tools) <= 128 and all(tool["strict"] is False for tool in tools)
+    ids = [item["id"] for item in items if "id" in item]
+    assert len(set(ids)) == len(ids), "a duplicate item"
+    seen, waiting = set(), []
+    for item, following in zip(items, [*items[1:], {}], strict=True):
+        match item:
+            case {"type": "reasoning"}:
+                assert item["encrypted_content"] and following.get("id"), "reasoning without what followed it"
+            case {"type": "function_call", "call_id": id}:
+                assert id not in seen and NAME.fullmatch(item["name"])
+                assert isinstance(json.loads(item["arguments"]), dict)
+                seen.add(id)
+                waiting.append(id)
+            case {"type": "function_call_output"}:
+                assert waiting.pop(0) == item["call_id"] and item["output"]
+            case _:
+                assert item["role"] in ("user", "assistant") and item["content"] and not waiting
+    assert not waiting and items[0]["role"] == "user" and items[-1].get("role") != "assistant"

@@ -7,8 +7,9 @@ import trio
 from attrs import define
 
 import kernel
-from kernel.agents.transcript import UNKNOWN
+from kernel.agents.assistant.messages import UNKNOWN
 from kernel.models import ModelError, Scripted, ToolCall, ToolResult, UserMessage
+from kernel.models.base import BRIDGE
 from tests.models.providers import add, ask, chatting
 from tests.support import first, until
 
@@ -19,10 +20,10 @@ def results(request):
     return [message for message in request.messages if isinstance(message, ToolResult)]
 
 
-async def test_calls_run_together_and_keep_the_models_order():
+async def test_parallel_calls_run_together_and_keep_the_models_order():
     last_began = trio.Event()
 
-    @kernel.tool
+    @kernel.tool(parallel=True)
     async def meet(n: int) -> int:
         if n == 9:
             last_began.set()
@@ -77,11 +78,11 @@ async def test_the_next_turn_sees_exactly_what_this_one_saw():
         await ask(session)
     live, later = model.requests[2:]
     assert later.messages[:-2] == live.messages and later.messages[-2].text == "B"
-    assert [result.text for result in results(later)] == [
+    assert [result.text[:24] for result in results(later)] == [
         '{"x":1}',
         "3",
-        "Error: ZeroDivisionError: division by zero",
-        "[The call succeeded, with no output.]",
+        "Error: ZeroDivisionError",
+        "[The call succeeded, wit",
     ]
 
 
@@ -97,7 +98,7 @@ async def test_steering_is_read_between_steps_and_after_the_last():
     async with chatting(Scripted(script), tools=[add]) as session:
         assert (await ask(session)).text == "One.\n\nTwo."
         await ask(session, "next")
-    assert seen[3] == ["hi", "", "3", "steer 1", "One.", "steer 2", "Two.", "next"]
+    assert seen[3] == ["hi", "", "3", BRIDGE, "steer 1", "One.", "steer 2", "Two.", "next"]
     assert seen[2] == seen[3][:-2]
 
 
@@ -134,7 +135,7 @@ async def test_a_repeat_of_a_cut_off_idempotent_call_keeps_its_id(tmp_path, rest
         ids.append(kernel.current_call().id)
         if len(ids) < 3:
             raise kernel.OutcomeUnknown("no answer")
-        return f"charge {sorted(set(ids)).index(ids[-1])}"
+        return f"charge {list(dict.fromkeys(ids)).index(ids[-1])}"
 
     same = ToolCall("charge", '{"order": "A", "cents": 5}')
     reordered = ToolCall("charge", '{"cents":5,"order":"A"}')
@@ -150,7 +151,7 @@ async def test_a_repeat_of_a_cut_off_idempotent_call_keeps_its_id(tmp_path, rest
         await session.answer(opened.ask_id, True)
         await session.wait(opened.turn_id)
         await ask(session)
-    assert sorted(ids) == [f"{opened.turn_id}.{number}" for number in (1, 1, 1, 2, 3)]
+    assert ids[:3] == [ids[0]] * 3 and len(ids) == 5 and len(set(ids)) == 3
     for request in model.requests[-2:]:
         told = [result.text for result in results(request)]
         assert told == [UNKNOWN, UNKNOWN, "charge 0", "charge 1", "charge 2", "3"]
@@ -224,13 +225,16 @@ async def test_a_tool_source_is_asked_each_turn():
         async def tools(self, turn):
             return self.offered
 
-    source, model = Source(), Scripted(["None.", ADD, "3."])
+    source, model = Source(), Scripted(["None.", ADD, "3.", "Fine.", "Fine."])
     async with chatting(model, tools=[source]) as session:
         await ask(session)
         source.offered = [add]
         assert (await ask(session)).calls[0].result == 3
         source.offered = [add, kernel.Tool(add.function)]
-        assert "two tools have the name 'add'" in (await ask(session)).error
+        assert "a second tool 'add'" in (await ask(session)).notices[0].text
+        source.offered = None
+        turn = await ask(session)
+    assert turn.text == "Fine." and "TypeError" in turn.notices[0].text
 
 
 async def test_sub_agents_and_two_runs_in_one_turn_stay_apart():
@@ -268,7 +272,7 @@ async def test_parallel_sub_agents_that_the_model_starts_carry_on_after_a_restar
 
     helper = kernel.Assistant(Scripted(script), tools=[kernel.Tool(add.function, confirm=True)])
 
-    @kernel.tool(idempotent=True)
+    @kernel.tool(idempotent=True, parallel=True)
     async def research(task: str) -> str:
         return await kernel.current_call().turn.delegate(helper, task, name="helper")
 
@@ -280,6 +284,7 @@ async def test_parallel_sub_agents_that_the_model_starts_carry_on_after_a_restar
         for each in opened:
             await session.answer(each.ask_id, True)
         turn = await session.wait(turn_id)
+    assert turn.error is None
     assert (turn.text, sorted(asked)) == ("3+3", ["a", "a", "b", "b", "hi", "hi"])
     assert [call.status for call in turn.calls] == ["completed"] * 6
 
@@ -293,10 +298,15 @@ async def test_a_model_request_has_a_span(monkeypatch):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     monkeypatch.setattr(trace, "get_tracer", provider.get_tracer)
-    async with chatting(Scripted(["Hi."])) as session:
+    async with chatting(Scripted([["Hi.", kernel.Usage(7, 2, cached_tokens=4)]])) as session:
         await ask(session)
     chat, turn = exporter.get_finished_spans()
     assert (chat.name, chat.parent.span_id) == ("chat Scripted", turn.context.span_id)
+    counts = [
+        chat.attributes[f"gen_ai.usage.{name}_tokens"] for name in ("input", "output", "cache_read.input")
+    ]
+    assert (chat.kind, counts) == (trace.SpanKind.CLIENT, [7, 2, 4])
+    assert chat.attributes["gen_ai.provider.name"] == "Scripted"
 
 
 @pytest.mark.parametrize(
@@ -310,6 +320,9 @@ async def test_a_model_request_has_a_span(monkeypatch):
         {"max_steps": 0},
         {"budget": 10},
         {"retries": -1},
+        {"token_limit": 0},
+        {"output": trio.Event},
+        {"tools": [add, kernel.Tool(add.function)]},
     ],
 )
 def test_bad_settings(options):

@@ -7,8 +7,8 @@ import pytest
 import trio
 
 import kernel
-from kernel.agents import history
-from kernel.agents.transcript import LEFT_OUT, UNKNOWN, weigh
+from kernel.agents.assistant import history
+from kernel.agents.assistant.messages import UNKNOWN, weigh
 from kernel.models import AssistantMessage, ModelError, Scripted, ToolCall, UserMessage
 from kernel.runtime.environment import Environment
 from tests.models.providers import add, ask, chatting
@@ -62,7 +62,7 @@ async def test_huge_results_stay_within_the_budget():
     assert max(map(size, model.requests)) <= 20_000
     for request in model.requests[1:10]:
         assert request.messages[-1].text.startswith("start") and request.messages[-1].text.endswith("end")
-    assert model.requests[9].messages[2].text == LEFT_OUT
+    assert model.requests[9].messages[2].text == "[Status: completed. The result is left out.]"
     assert inputs(model.requests[10]) == ["read", "again"]
 
 

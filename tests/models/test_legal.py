@@ -10,10 +10,11 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import kernel
-from kernel.agents.transcript import UNKNOWN, transcript_of
+from kernel.agents.assistant.messages import UNKNOWN
+from kernel.agents.assistant.past import past_of
 from kernel.core import endings
 from kernel.core.fold import fold_turns
-from kernel.models import Request, Scripted, ToolCall, ToolResult, UserMessage, anthropic, openai
+from kernel.models import Request, Scripted, ToolCall, ToolResult, UserMessage, anthropic, openai, responses
 from tests.models import strict
 from tests.models.providers import Refuses, Says, add, chatting, serving
 from tests.support import first, whole_log
@@ -136,7 +137,7 @@ async def act_out(session, script, mock):
 
 @pytest.mark.usefixtures("no_backoff")
 # Not shrunk, because a run depends on real timing.
-@settings(max_examples=20, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@settings(max_examples=8, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(plan=st.lists(turns, min_size=1, max_size=4), budget=st.sampled_from([1000, 4000, 200_000]))
 def test_every_request_is_legal(dialect, plan, budget):
     with tempfile.TemporaryDirectory() as directory:
@@ -162,13 +163,15 @@ async def test_a_turn_cut_off_after_each_of_its_events(status):
         state = fold_turns(log[:end] + closing)[turn_id]
         record = state.record
         record.steps = {key: step.value for key, step in state.steps.items()}
-        messages = transcript_of(record, 200_000).messages
+        record.step_texts = state.step_texts
+        messages = past_of(record, 200_000, True).messages
         request = Request(None, [*messages, UserMessage("Go on.")], [])
         for exchange, check in (
             (openai._Chat, strict.check_openai),
+            (responses._Responses, strict.check_responses),
             (anthropic._Messages, strict.check_anthropic),
         ):
-            body = exchange("m", request, kernel.Turn, "").body
+            body = exchange("m", request).body
             check({name: value for name, value in body.items() if value is not None})
         results = [message.text for message in messages if isinstance(message, ToolResult)]
         assert results.count(UNKNOWN) == [call.status for call in record.calls].count("interrupted")

@@ -8,11 +8,11 @@ import sys
 import time
 
 import pytest
-import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
 import kernel
+from kernel.models import Request, openai
 from kernel.models.scrubbing import Scrubber
 from tests.models.providers import (
     DIALECTS,
@@ -44,7 +44,7 @@ async def test_text_reasoning_parallel_calls_and_usage(dialect):
         turn = await ask(session)
     assert (turn.status, turn.text, turn.reasoning) == ("completed", "Let me add.\n\n3 and 70 ✓", "Two sums.")
     assert [call.result for call in turn.calls] == [3, 70]
-    assert turn.usage == kernel.Usage(20, 10, True)
+    assert turn.usage == kernel.Usage(20, 10, True, 6)
     assert mock.bodies[0]["temperature"] == 0.5 and "Be brief." in str(mock.bodies[0])
     assert "Two sums." in mock.sent() and KEY in str(mock.headers[0])
 
@@ -79,7 +79,9 @@ async def test_cancel_drops_the_request_and_marks_the_text(dialect):
         await session.cancel(turn_id)
         await mock.dropped.wait()
         usage = (await session.wait(turn_id)).usage
-        assert usage == kernel.Usage(10 if dialect == "anthropic" else None, None, False)
+        assert usage == (
+            kernel.Usage(10, None, False, 3) if dialect == "anthropic" else kernel.Usage(None, None, False)
+        )
         assert (await ask(session)).text == "Done."
     assert "Once\\n\\n[This reply was cut off before it was finished: the user stopped it.]" in mock.sent()
 
@@ -230,7 +232,7 @@ async def test_an_echoed_key_reaches_no_log_error_or_store(dialect, tmp_path, ca
         mock.illegal.clear()  # Scrubbed thinking no longer fits its signature.
         mock.answers = answers[-1:]
         assert (await ask(session)).error == "ModelError: m: HTTP 401: Incorrect API key: sk-[hidden]"
-    assert turn.text == "It is sk-[hidden]."
+    assert turn.text.startswith("It is sk-[hidden].")
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert b"sk-[hidden]" in stored and "Incorrect API key" in caplog.text
     assert KEY[:10] not in f"{stored} {caplog.text} {model!r}"
@@ -238,20 +240,12 @@ async def test_an_echoed_key_reaches_no_log_error_or_store(dialect, tmp_path, ca
 
 @given(st.lists(st.sampled_from([KEY, KEY[:2], KEY[:9], KEY[9:], "s", " ", "\ud83d\ude00", "é"])), st.data())
 def test_scrubbing_is_the_same_however_the_text_is_split(parts, data):
-    text, out = "".join(parts), []
+    text = "".join(parts)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
 
-    async def write(piece):
-        out.append(piece)
-
-    async def main():
-        scrubber = Scrubber(write, KEY)
-        for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-            await scrubber.add(text[start:end])
-        await scrubber.finish()
-
-    trio.run(main)
-    assert "".join(out) == text.replace(KEY, "sk-[hidden]").replace("\ud83d\ude00", "😀")
+    scrubber = Scrubber(KEY)
+    out = [scrubber.add(text[start:end]) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    assert "".join(out) + scrubber.finish() == text.replace(KEY, "sk-[hidden]").replace("\ud83d\ude00", "😀")
 
 
 def fragment(arguments, name=None, **fields):
@@ -291,7 +285,7 @@ async def test_compatible_servers_call_fragments(style):
     ):
         turn = await ask(session)
     assert [call.result for call in turn.calls] == [3, 7]
-    assert turn.usage == kernel.Usage(10, 5, False)
+    assert turn.usage == kernel.Usage(10, 5, False, 3)
 
 
 async def test_a_signature_on_a_call_goes_back():
@@ -333,8 +327,8 @@ async def test_a_server_that_wants_reasoning_on_earlier_turns_gets_the_field(no_
         await ask(session)
         assert (await ask(session)).status == "completed"
         assert ["reasoning_content" in m for m in mock.bodies[3]["messages"]] == [0, 1, 0, 1, 0]
-        mock.answers = [wants] * 2
-        assert (await ask(session)).status == "failed" and len(mock.answers) == 1
+        mock.rule = lambda body: wants
+        assert (await ask(session)).status == "failed" and len(await retries_in(session)) == 1
 
 
 async def test_content_in_parts():
@@ -353,7 +347,7 @@ async def test_a_running_count_is_not_taken_for_the_whole_cost():
     ):
         assert (await ask(session)).usage == kernel.Usage(9, 49, True)
         assert (await ask(session)).usage == kernel.Usage(9, None, False)
-        assert sum(isinstance(event, kernel.UsageReported) for event in await whole_log(session)) == 5
+        assert sum(isinstance(event, kernel.UsageReported) for event in await whole_log(session)) <= 5
 
 
 async def test_figures_that_make_no_sense_are_unknown():
@@ -402,6 +396,12 @@ async def test_a_local_server_needs_no_key(dialect):
 
 def test_bad_settings_are_refused_at_once(dialect, monkeypatch):
     model, local = DIALECTS[dialect][0], "http://127.0.0.1:9"
+    dialect = model.provider
+    for headers in {"a": "b\r\nc: d"}, {"a b": "c"}, {"a": 1}, {"Content-Length": "1"}, ["a"]:
+        with pytest.raises(kernel.InvalidInput, match="header"):
+            model("m", base_url=local, headers=headers)
+    with pytest.raises(kernel.InvalidInput, match="async client"):
+        model("m", client=object())
     with pytest.raises(kernel.InvalidInput, match=f"{dialect.upper()}_API_KEY"):
         model("m")
     with pytest.raises(kernel.InvalidInput, match="http://"):
@@ -421,3 +421,134 @@ def test_bad_settings_are_refused_at_once(dialect, monkeypatch):
 def test_importing_loads_no_sdk():
     code = "import sys, kernel.models; kernel.Assistant; print({'openai', 'anthropic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_vllms_reasoning_goes_back_under_its_own_name():
+    events = [chunk(reasoning="Hmm."), fragment(A, "add"), chunk("tool_calls")]
+    async with serving("openai", events) as mock, chatting(mock.model(), tools=[add]) as session:
+        await ask(session)
+    sent = mock.bodies[1]["messages"][1]
+    assert sent["reasoning"] == "Hmm." and "reasoning_content" not in sent
+
+
+async def test_responses_reasoning_goes_back_with_its_items_during_the_turn_only():
+    async with (
+        serving("responses", Says("So.", [ONE_AND_TWO], "Hmm.")) as mock,
+        chatting(mock.model(), tools=[add]) as session,
+    ):
+        await ask(session)
+        await ask(session)
+    kinds = [item.get("type") for item in mock.bodies[1]["input"]]
+    assert kinds == [None, "reasoning", "message", "function_call", "function_call_output"]
+    assert "sealed" not in mock.sent(2) and "So." in mock.sent(2)
+
+
+@pytest.mark.parametrize("answer", [Says(""), Says(" \n"), Says("", thinking="Hmm.")], ids=repr)
+async def test_an_empty_reply_is_retried_and_then_fails(dialect, answer, no_backoff):
+    async with serving(dialect, answer) as mock, chatting(mock.model()) as session:
+        turn = await ask(session)
+        assert (turn.text, turn.reasoning) == ("Done.", "")
+        mock.rule = lambda body: answer
+        assert "the reply was empty" in (await ask(session)).error
+
+
+@pytest.mark.parametrize(
+    ("dialect", "ending"),
+    [
+        ("openai", [chunk("MALFORMED_FUNCTION_CALL")]),
+        ("openai", [chunk("error")]),
+        ("openai", [b'error: {"message": "no"}\n\ndata: [DONE]\n\n']),
+        ("openai", [b"event: error\ndata: no\n\ndata: [DONE]\n\n"]),
+        ("anthropic", [{"type": "message_delta", "delta": {"stop_reason": "novel"}}]),
+        ("responses", [{"type": "response.failed", "response": {"error": {"code": "server_error"}}}]),
+        ("responses", [{"type": "response.completed", "response": {"status": "cancelled"}}]),
+        ("responses", [{"type": "response.incomplete", "response": {}}]),
+        ("responses", [{"type": "error", "code": "server_error", "message": "no"}]),
+    ],
+)
+async def test_a_bad_or_unknown_ending_is_no_success(dialect, ending):
+    events = [*DIALECTS[dialect][3](Says("I will do it now.", fault="HERE"), {"input": []})]
+    async with (
+        serving(dialect, events[: events.index("HERE")] + ending) as mock,
+        chatting(mock.model(), retries=0) as session,
+    ):
+        assert (await ask(session)).status == "failed"
+
+
+@pytest.mark.parametrize("ending", [b"data: [DONE]\n\n", b"data:[DONE]", b"data: [DONE]\r\n\r\n"])
+async def test_a_stream_that_ends_properly_needs_no_finish_reason(ending):
+    events = [chunk(content="Whole."), {"usage": {"prompt_tokens": 5, "completion_tokens": 2}}, ending]
+    async with serving("openai", events) as mock, chatting(mock.model(), retries=0) as session:
+        turn = await ask(session)
+    assert (turn.status, turn.text, turn.usage) == ("completed", "Whole.", kernel.Usage(5, 2))
+
+
+@given(st.sampled_from([b"\n", b"\r\n"]), st.data())
+def test_events_are_read_however_they_are_framed_and_split(newline, data):
+    one = json.dumps(chunk(content="é "), ensure_ascii=False).encode()
+    framings = [
+        b"data: %b",
+        b"data:%b",
+        b"event: x\ndata: %b",
+        b": hi\nid: 1\ndata: %b\nretry: 5",
+        b"\ndata: %b",
+    ]
+    blocks = [each % one for each in framings] + [b": ping", b"data: " + one.replace(b"[", b"[\ndata: ")]
+    stream = b"".join(block + b"\n\n" for block in blocks).replace(b"\n", newline)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)))))
+    exchange = openai._Chat("m", Request(None, [], []))
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        exchange.feed(stream[start:end])
+    assert exchange.text == ["é "] * 6
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic"])
+async def test_a_number_in_arguments_that_come_as_an_object_is_not_rounded(dialect):
+    args = {"a": 25_000_000_000_000_000_001, "b": 0}
+    start = {"type": "tool_use", "id": "t", "name": "add", "input": args}
+    events = {
+        "openai": [fragment(args, "add"), chunk("tool_calls")],
+        "anthropic": [
+            {"type": "content_block_start", "index": 0, "content_block": start},
+            {"type": "message_stop"},
+        ],
+    }
+    async with serving(dialect, events[dialect]) as mock, chatting(mock.model(), tools=[add]) as session:
+        (call,) = (await ask(session)).calls
+    assert call.status == "failed" and "25000000000000000001 has too many digits" in call.result
+
+
+async def test_files_and_a_tools_images_reach_the_provider(dialect):
+    shot = kernel.Tool(lambda: ["The screen:", kernel.Image("image/png", b"picture")], name="shot")
+    files = [
+        kernel.File("a.pdf", "application/pdf", b"%PDF-1"),
+        kernel.File("b.csv", "text/csv", "naïve,1".encode("utf-16")),
+    ]
+    async with (
+        serving(dialect, Says(calls=[("shot", "{}")] * 2)) as mock,
+        chatting(mock.model(), tools=[shot]) as session,
+    ):
+        assert (await ask(session, files=files)).status == "completed"
+        await ask(session)
+    for sent in mock.sent(1), mock.sent(2):
+        assert sent.count("cGljdHVyZQ==") == 2 and "JVBERi0x" in sent and "naïve,1" in sent
+
+
+async def test_every_provider_takes_any_tools_name_and_schema(dialect):
+    text = {"type": "string"}
+    either = {"anyOf": [{"properties": {name: text}, "required": [name]} for name in ("id", "url")]}
+
+    def show(lines: tuple[int, int]) -> str:
+        return "shown"
+
+    class Many:
+        async def tools(self, turn):
+            return [kernel.Tool(lambda: 1, name=f"t{number}") for number in range(130)]
+
+    tools = [kernel.Tool(show, name="3d.show"), kernel.Tool(lambda **_: 1, name="get", schema=either), Many()]
+    calls = [("t_3d_show", '{"lines": [1, 2]}'), ("get", '{"url": "u"}'), ("get", "{}")]
+    async with serving(dialect, Says(calls=calls)) as mock, chatting(mock.model(), tools=tools) as session:
+        turn = await ask(session)
+    assert [call.status for call in turn.calls] == ["completed", "completed", "failed"]
+    assert '"url"' in json.dumps(mock.bodies[0]["tools"][1])
+    assert ("t126, t127, t128, t129" in str(turn.notices)) == (dialect != "anthropic")

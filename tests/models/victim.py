@@ -22,7 +22,8 @@ def tools_for(directory):
 
 
 async def main(dialect, url, directory):
-    model = {"openai": kernel.models.OpenAI, "anthropic": kernel.models.Anthropic}[dialect]("m", base_url=url)
+    name = {"openai": "OpenAI", "anthropic": "Anthropic", "responses": "OpenAIResponses"}[dialect]
+    model = getattr(kernel.models, name)("m", base_url=url)
     agent = kernel.Assistant(model, tools=tools_for(Path(directory)))
     async with kernel.open_kernel(agent, store=Path(directory, "s.db")) as k:
         session = await k.session("s")

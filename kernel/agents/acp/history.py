@@ -7,7 +7,6 @@ import orjson
 from ...core.records import CallRecord, TurnRecord
 from ...core.values import Json
 from ...runtime.turns.turn import Turn
-from ..history import in_running_order
 
 TURNS = 100
 CALLS = 40
@@ -34,7 +33,7 @@ async def _unknown_to_it(turn: Turn, heard: str | None) -> list[TurnRecord]:
     if all(last.id == heard and not _was_cut_off(last) for last in await turn.history(limit=1)):
         return []
     # One that was cancelled in the queue was never part of the conversation.
-    turns = in_running_order(record for record in await turn.history(limit=TURNS) if record.attempts)
+    turns = [record for record in await turn.history(limit=TURNS) if record.attempts]
     ids = [*(record.id for record in turns), turn.id]
     known = min(ids.index(heard) + 1, len(turns)) if heard in ids else 0
     # An agent that is killed may not have saved that turn, nor what it was told at the start of it.

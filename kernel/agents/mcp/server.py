@@ -18,9 +18,9 @@ from ...processes.child import Command, StrPath, Variables, anchored, inherited,
 from ...processes.pool import Start
 from ...runtime.turns.tools import CONFIRM_SECONDS, Tool
 from ...runtime.turns.turn import Turn, current_call
+from ..portable import legal_name
 from ..sources import leave_out
 from ..stdio import START_SECONDS
-from ..transcript import legal_name
 from .content import McpTool
 
 if TYPE_CHECKING:
