@@ -59,7 +59,7 @@ async def main(store: str) -> None:
                     pass
             print(f"the second node shows the first's question: {ask.prompt}")
             first.kill()
-            print("killed the first node; approving through the second, which takes over in a few seconds")
+            print("killed the first node; approving through the second, which wakes the turn")
             await session.answer(ask.ask_id, True)
             print((await session.wait(turn_id)).text)
 

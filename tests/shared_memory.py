@@ -119,11 +119,6 @@ class MemoryNode(SharedStore):
         await self._travel()
         return await self._store.values(name, ids)
 
-    async def unfinished(self) -> list[str]:
-        await self._travel()
-        writers, leases = self._cluster.writers, self._cluster.leases
-        return [name for name in await self._store.unfinished() if writers.get(name) not in leases]
-
     async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         await self._travel()
         writers, leases = self._cluster.writers, self._cluster.leases
@@ -192,6 +187,9 @@ class MemoryNode(SharedStore):
             self._tell_others(News(nodes=True))
         self.reconnect()  # Only to tell those who wait that it is closed.
 
+    def _announce_due(self) -> None:
+        self._tell_others(News(due=True))
+
     def post(self, node: int, letter: bytes) -> None:
         if self._reconnected is None and (other := self._cluster.nodes.get(node)):
             other._letters.append(letter)
@@ -220,5 +218,6 @@ class MemoryNode(SharedStore):
                 old.mail or news.mail,
                 old.nodes or news.nodes,
                 old.missed or news.missed,
+                old.due or news.due,
             )
             self._heard.set()

@@ -37,6 +37,7 @@ class News:
     mail: bool = False
     nodes: bool = False  # One has come or gone.
     missed: bool = False  # Anything may have happened unheard.
+    due: bool = False  # A node has left work that is due, as when it lacks the session's agent.
 
 
 class SharedStore(Store):
@@ -70,6 +71,8 @@ class SharedStore(Store):
         refused, repeated = await self._append(appends)
         if repeated or self._lapsed:
             refused = await self._confirm(appends, refused, repeated)
+        if any(append.head.wake_at and append.head.wake_at <= append.head.alive_at for append in appends):
+            self._announce_due()
         return refused
 
     @property
@@ -108,6 +111,9 @@ class SharedStore(Store):
     @abstractmethod
     async def _append(self, appends: Sequence[Append]) -> tuple[set[str], bool]:
         """The names refused, and whether the commit was sent more than once."""
+
+    @abstractmethod
+    def _announce_due(self) -> None: ...
 
     @abstractmethod
     async def positions(self, names: Sequence[str]) -> dict[str, Position]: ...

@@ -1,5 +1,6 @@
 """Kernels in one process that share a store, and an agent that tests can steer."""
 
+import math
 from collections import Counter, defaultdict
 
 import attrs
@@ -23,7 +24,7 @@ class Rig:
 
     def __init__(self, nursery, url=None):
         self.url, self.lease = url, LEASE_SECONDS
-        self.effects = Counter()
+        self.effects, self.attempts = Counter(), Counter()
         self.gates = defaultdict(trio.Event)
         self._nursery = nursery
         self._memory = MemoryCluster()
@@ -33,15 +34,17 @@ class Rig:
         if self.url:  # The memory cluster's clock jumps.
             self.lease = 1.0
 
-    async def boot(self, label, **options):
+    async def boot(self, label, agents=(), **options):
         if self.url:
             link = await self._nursery.start(Proxy(self.url).serve)
             store = await PostgresStore.open(link.url, lease_seconds=self.lease)
         else:
             link = store = self._memory.node()
 
+        agent = dict.fromkeys(agents, self._agent(label)) or self._agent(label)
+
         async def run(task_status):
-            async with kernel.open_kernel(self._agent(label), store=store, **options) as k:
+            async with kernel.open_kernel(agent, store=store, **options) as k:
                 k.link, k.store = link, store
                 self._kernels.append(k)
                 task_status.started(k)
@@ -66,10 +69,29 @@ class Rig:
             await self.gates[gate].wait()
             return label
 
+        @kernel.tool(confirm=True, approver="staff")
+        async def refund(amount: int) -> str:
+            self.effects["refund"] += 1
+            return f"{amount} "
+
         async def agent(turn):
             """Each word of the input is a step. The turn's text names the node that finished it."""
-            for word in turn.input.split():
+            self.attempts[turn.input] += 1
+            words = turn.input.split()
+            # A deadline of its own keeps a turn from going dormant, so its node goes on owning the session.
+            with trio.move_on_after(math.inf if "dormant" in words else 1e6):
+                await follow(turn, words)
+            await turn.say(label)
+
+        async def follow(turn, words):
+            for word in words:
                 match word.split(":"):
+                    case ["sleep", seconds]:
+                        await turn.sleep(float(seconds))
+                    case ["signal", name]:
+                        await turn.say(str(await turn.wait_for(name)))
+                    case ["refund"]:
+                        await turn.say(await turn.call(refund, {"amount": 5}))
                     case ["effect", name]:
                         await turn.call(effect, {"name": name})
                     case ["slow", gate]:
@@ -87,6 +109,5 @@ class Rig:
                     case ["history"]:
                         self.gates["reading"].set()
                         await turn.history()
-            await turn.say(label)
 
         return agent

@@ -85,7 +85,7 @@ class Chaos:
         """Park a turn on `node`. After the block, wait until another node has restarted it."""
         async with node.connect() as k:
             session = await k.session()
-            await session.send(session.name)
+            await session.send(f"{session.name} stays")
             ask = await first(session, kernel.AskOpened)
         async with random.choice([other for other in self.nodes if other is not node]).connect() as k:
             session = await k.session(session.name)
@@ -156,7 +156,7 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
             node.kill()
     effects = Counter((tmp_path / "effects").read_text().splitlines())
     assert set(effects.values()) == {1}
-    restarts = 0
+    restarts = sum(isinstance(event, kernel.AttemptEnded) for log in logs for event in log)
     for client, log in zip(clients, logs, strict=True):
         assert list(check_log(log)) == []
         assert client.seen == log
@@ -165,7 +165,6 @@ async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
         for record in records:
             assert (record.status, record.text) == ("completed", "first second ")
             assert all(effects[call.args["label"]] for call in record.calls if call.status == "completed")
-            restarts += record.attempts - 1
     output = "".join(node.log for node in nodes)
     assert shared_server().password not in output and "Traceback" not in output
     turns = sum(len(client.acknowledged) for client in clients)

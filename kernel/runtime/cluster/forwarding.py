@@ -7,23 +7,19 @@ import json  # Unlike orjson, it carries the lone surrogate that an error's text
 from collections import deque
 from collections.abc import Awaitable, Callable
 from itertools import count
-from typing import get_args
 
 import trio
-from attrs import Factory, define, evolve
+from attrs import Factory, define
 
-from ...core import values
-from ...core.codec import from_json, to_json
-from ...core.commands import Answer, Command, Send
-from ...core.errors import BrokenInvariant, InvalidInput, KernelClosed, KernelError
+from ...core.command_codec import command_from_json, command_to_json
+from ...core.commands import Command
+from ...core.errors import BrokenInvariant, KernelClosed, KernelError
 from ...core.limits import Limits
 from ...core.values import Json
 from ...stores.shared import SharedStore
 from ..error_log import ErrorLog
 from ..lifecycle import Lifecycle
 from ..session_log import Superseded
-
-_COMMANDS = {kind.__name__: kind for kind in get_args(Command)}
 
 # Carries out a command, given its session's name and uid, and the epoch that it was sent to.
 Execute = Callable[[str, str, Command, int], Awaitable[str | None]]
@@ -55,7 +51,7 @@ class Forwarder:
         """Each try has its own id: an earlier try's refusal says nothing of what a later one did."""
         id = next(self._ids)
         request = {"id": id, "from": self._store.node, "session": name, "uid": uid, "epoch": epoch}
-        request |= {"kind": type(command).__name__, "command": to_json(self._plain(command))}
+        request["method"], request["params"] = command_to_json(command, self._limits.message_bytes)
         waiter = self._waiters[id] = _Waiter(holder)
         try:
             self._store.post(holder, json.dumps(request).encode())
@@ -69,14 +65,6 @@ class Forwarder:
         result: str | None = waiter.reply["result"]
         return result
 
-    def _plain(self, command: Command) -> Command:
-        limits = self._limits
-        if isinstance(command, Send):
-            return evolve(command, metadata=values.copy(command.metadata, "the metadata", limits.note_bytes))
-        if isinstance(command, Answer):
-            return evolve(command, value=values.copy(command.value, "the answer", limits.argument_bytes))
-        return command
-
     def expect_only(self, live: set[int]) -> None:
         """Stop waiting on every node but these."""
         for waiter in self._waiters.values():
@@ -85,7 +73,7 @@ class Forwarder:
 
     async def collect(self) -> None:
         for letter in map(json.loads, await self._store.collect()):
-            if "command" not in letter:
+            if "method" not in letter:
                 if waiter := self._waiters.get(letter["id"]):
                     waiter.reply = letter
                     waiter.woken.set()
@@ -100,9 +88,7 @@ class Forwarder:
         request = self._requests.popleft()  # Tasks start in any order, and commands must not.
         reply = {"id": request["id"]}
         try:
-            if request["kind"] not in _COMMANDS:
-                raise InvalidInput(f"the session's node is too old to know {request['kind']!r}")
-            command = from_json(request["command"], _COMMANDS[request["kind"]])
+            command = command_from_json(request["method"], request["params"])
             # Once the session has changed hands, the sender may have had its answer from another owner.
             reply["result"] = await self._execute(
                 request["session"], request["uid"], command, request["epoch"]

@@ -9,6 +9,7 @@ from functools import partial
 import trio
 from attrs import evolve
 
+from ...core.backoff import Backoff
 from ...core.commands import Command, Send, Signal
 from ...core.errors import CallerError
 from ...core.limits import Limits
@@ -23,9 +24,9 @@ from ..sessions.lines import Lines
 from .forwarding import Forwarder, Unanswered
 
 RENEWALS_PER_LEASE = 6
-# How long a forwarded command first waits for its reply, and how long it rests before another try.
-REPLY_SECONDS = 3.0
-RETRY_SECONDS = 0.02
+# How long a forwarded command waits for its reply, and how long it rests after one that says to try again.
+WAITING = Backoff(3.0, 3600, spread=0)
+RESTING = Backoff(0.005, 0.2, spread=0)
 AUDIT_SESSIONS = 1000
 
 
@@ -90,20 +91,19 @@ class Node:
             self._lines.leave(name)
 
     async def _execute_anywhere(self, name: str, uid: str, command: Command) -> str | None:
-        timeout, rest = REPLY_SECONDS, 0.0
+        silences = rests = 0
         while True:
             try:
                 return await self._execute_here(name, uid, command)
             except Held as held:
                 owner = held.holder, held.epoch
-            with trio.move_on_after(timeout) as waiting:
+            with trio.move_on_after(WAITING.delay(silences, 0)) as waiting:
                 try:
                     return await self._forwarder.forward(*owner, name, uid, command)
                 except Unanswered:
-                    await trio.sleep(rest)
-                    rest = min(2 * rest + RETRY_SECONDS, 10 * RETRY_SECONDS)
-            if waiting.cancelled_caught:
-                timeout *= 2
+                    await trio.sleep(RESTING.delay(rests - 1, 0) if rests else 0)
+                    rests += 1
+            silences += waiting.cancelled_caught
 
     async def _execute_here(self, name: str, uid: str, command: Command) -> str | None:
         while True:
@@ -138,6 +138,8 @@ class Node:
                 self._audit.hasten()
             if news.mail or news.missed:
                 self._mail.hasten()
+            if news.due:
+                self._adoption.hasten()
             if news.nodes or news.missed:
                 self._lease.hasten()
 

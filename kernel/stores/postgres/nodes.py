@@ -5,6 +5,7 @@ from .statement import Statement, alone, batched
 # Channels. A node hears of its mail, and of who follows its sessions, on those named by its number.
 SESSIONS_CHANNEL = "turn_kernel_sessions"
 NODES_CHANNEL = "turn_kernel_nodes"
+DUE_CHANNEL = "turn_kernel_due"
 MAIL_CHANNEL = "turn_kernel_mail_"
 FOLLOW_CHANNEL = "turn_kernel_follow_"
 

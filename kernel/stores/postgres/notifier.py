@@ -53,6 +53,10 @@ class Notifier:
         for notice in self.notices(changed, only_grown):
             self._send(notice)
 
+    def announce_due(self) -> None:
+        if not self._alone:
+            self._send(self._notice(nodes.DUE_CHANNEL))
+
     def follow(self, holder: int, name: str) -> None:
         if (holder, name) not in self._following:
             self._following.add((holder, name))
@@ -66,7 +70,8 @@ class Notifier:
 
     async def listen(self) -> News:
         own = [f"{channel}{self._node}" for channel in (nodes.MAIL_CHANNEL, nodes.FOLLOW_CHANNEL)]
-        listen = ";".join(f"LISTEN {c}" for c in (nodes.SESSIONS_CHANNEL, nodes.NODES_CHANNEL, *own)).encode()
+        channels = nodes.SESSIONS_CHANNEL, nodes.NODES_CHANNEL, nodes.DUE_CHANNEL, *own
+        listen = ";".join(f"LISTEN {channel}" for channel in channels).encode()
         while True:
             try:
                 if self._listening and (found := await self._link.notifications(self._silence_seconds)):
@@ -94,5 +99,6 @@ class Notifier:
                 news.changed.update(names)
                 news.missed |= channel == nodes.SESSIONS_CHANNEL and not names
                 news.nodes |= channel == nodes.NODES_CHANNEL
+                news.due |= channel == nodes.DUE_CHANNEL
                 news.mail |= channel.startswith(nodes.MAIL_CHANNEL)
         return news

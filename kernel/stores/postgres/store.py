@@ -15,7 +15,7 @@ import trio
 
 from ...core.errors import StoreError
 from ...core.values import Json
-from ..base import AWAKE, Append, Head, OpenAsk, Stored, within
+from ..base import Append, Head, OpenAsk, Stored, within
 from ..shared import LEASE_SECONDS, News, Position, SharedStore
 from . import nodes, reads, schema, writes
 from .inserting import insert
@@ -196,9 +196,6 @@ class PostgresStore(SharedStore):
     async def values(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
         return dict(await self._read_much(reads.VALUES, name=name, ids=ids))
 
-    async def unfinished(self) -> list[str]:
-        return await self.due(-1, AWAKE, ())
-
     async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         span = {"after": max(after, -1), "until": min(until, _LARGEST)}
         names = [name for (name,) in await self._read_much(reads.DUE, agents=list(agents), **span)]
@@ -257,6 +254,9 @@ class PostgresStore(SharedStore):
         live = set(answer.rows[0][0])
         self._notifier.renewed(live, self._tails)
         return live
+
+    def _announce_due(self) -> None:
+        self._notifier.announce_due()
 
     def post(self, node: int, letter: bytes) -> None:
         self._quick.tell(nodes.POST, {"node": node, "letter": letter.decode()})
