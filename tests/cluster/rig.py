@@ -1,12 +1,14 @@
 """Kernels in one process that share a store, and an agent that tests can steer."""
 
 import math
+import time
 from collections import Counter, defaultdict
 
 import attrs
 import trio
 
 import kernel
+from kernel.runtime.environment import Environment
 from kernel.stores.postgres.store import PostgresStore
 from kernel.stores.shared import LEASE_SECONDS
 from tests.shared_memory import MemoryCluster
@@ -26,6 +28,8 @@ class Rig:
         self.url, self.lease = url, LEASE_SECONDS
         self.effects, self.attempts = Counter(), Counter()
         self.gates = defaultdict(trio.Event)
+        began = time.time() - trio.current_time()
+        self.now = lambda: began + trio.current_time()
         self._nursery = nursery
         self._memory = MemoryCluster()
         self._kernels = []
@@ -41,6 +45,7 @@ class Rig:
         else:
             link = store = self._memory.node()
 
+        options["environment"] = Environment(self.now)
         agent = dict.fromkeys(agents, self._agent(label)) or self._agent(label)
 
         async def run(task_status):

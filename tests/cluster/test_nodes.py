@@ -28,7 +28,7 @@ async def test_a_non_owner_sends_answers_cancels_and_watches(rig, clock):
     async with there.subscribe(after=0) as events:
         image = kernel.Image(data=b"\x89PNG\r\n\x1a\n" + bytes(200_000), media_type="image/png")
         queued = await there.send("\0 'é' effect:queued", key="k", metadata=Address("Oslo"), images=[image])
-        assert await there.send("\0 'é' effect:queued", key="k") == queued
+        assert await there.send("\0 'é' effect:queued", key="k", images=[image]) == queued
         doomed = await there.send("effect:doomed")
         await there.cancel(doomed)
         await there.answer(ask.ask_id, Address("Bergen"))
@@ -190,9 +190,10 @@ async def test_an_outage_longer_than_a_lease_costs_no_turn_anything(rig, clock, 
 async def test_closing_wakes_a_caller_who_waits_on_a_silent_owner(rig, clock, nursery):
     a, b, _, there, turn, _ = await owned_by_a(rig)
     a.link.disconnect()
+    held, _ = hold_letters(b.store)
 
     async def close_soon():
-        await eventually(lambda: b._dispatcher._forwarder._waiters)
+        await eventually(lambda: held)
         await b.close()
 
     nursery.start_soon(close_soon)

@@ -1,15 +1,12 @@
 """A dormant session belongs to no node, and whatever it waits for wakes it once, on any."""
 
-import time
-
 import pytest
 import trio
 
 import kernel
 from kernel.core.errors import NoRunningTurn, NotAuthorized
-from kernel.runtime.environment import default_environment
 from kernel.testing import check_log
-from tests.support import eventually, first, whole_log
+from tests.support import eventually, first, until, whole_log
 
 from .rig import Address
 
@@ -79,7 +76,7 @@ async def test_one_answer_and_one_signal_sent_through_every_node_act_once(rig, c
 async def test_timers_and_scheduled_messages_fire_once_and_never_early(rig, clock, fate):
     rig.shorten_lease()
     a, b, _ = [await rig.boot(label) for label in "abc"]
-    due, turns = default_environment().now() + 1, {}
+    due, turns = rig.now() + 1, {}
     for name in map(str, range(10)):
         turns[name] = await (await a.session(name)).send(f"dormant sleep:1 effect:{name}")
         turns[f"+{name}"] = await (await a.session(f"+{name}")).send(f"effect:+{name}", at=due)
@@ -89,7 +86,7 @@ async def test_timers_and_scheduled_messages_fire_once_and_never_early(rig, cloc
         await first(await a.session("9"), kernel.WaitOpened)
         a.link.disconnect()
     await eventually(lambda: rig.effects)
-    assert default_environment().now() >= due
+    assert rig.now() >= due - 0.001  # The log keeps milliseconds.
     for name, turn in turns.items():
         assert (await (await b.session(name)).wait(turn)).status == "completed"
     a.link.reconnect()
@@ -102,7 +99,7 @@ async def test_a_deploy_neither_writes_nor_runs_a_dormant_turn(rig, clock):
     a, texts = await rig.boot("a"), ["confirm", "sleep:99999", "signal:paid"]
     for text in texts:
         await falls_dormant(a, text, text)
-    await (await a.session("later")).send("hello", at=time.time() + 99999)
+    await (await a.session("later")).send("hello", at=rig.now() + 99999)
     before = await a.store.heads(None, None, 9)
     b = await rig.boot("b")
     await a.close()
@@ -131,11 +128,14 @@ async def test_a_node_runs_only_its_own_agents_and_passes_on_the_rest_at_once(ri
     assert rig.effects == {"sold": 1}
 
 
-async def test_a_node_without_the_agent_gives_the_agents_verdict_on_an_answer(rig, clock):
+async def test_an_answer_that_only_another_nodes_agent_can_judge_is_judged_there(rig, clock):
     a, b = await rig.boot("a", ["sales"], limits=FORGETFUL), await rig.boot("b", ["support"])
-    await falls_dormant(a, "picky", agent="sales")
-    with pytest.raises(kernel.InvalidAnswer):
-        await (await b.session("s")).answer((await b.asks())[0].id, Address("Oslo"))
+    await falls_dormant(a, "picky effect:fooled", agent="sales")
+    there, (ask,) = await b.session("s"), await b.asks()
+    async with there.subscribe() as events:
+        await there.answer(ask.id, Address("Oslo"))
+        await until(events, kernel.AskOpened, ask_id=ask.id)
+    assert not rig.effects
 
 
 async def test_every_new_command_reaches_an_owner_with_who_sent_it(rig, clock):
@@ -148,7 +148,7 @@ async def test_every_new_command_reaches_an_owner_with_who_sent_it(rig, clock):
         await customer.answer(ask.ask_id, True)
     await there.update(title="Refund", metadata=Address("Oslo"))
     file = kernel.File("a.txt", "text/plain", b"\0hi")
-    later = await there.send("later", at=time.time() + 99999, files=[file])
+    later = await there.send("later", at=rig.now() + 99999, files=[file])
     staff = await b.session("s", principal="bo", roles=["staff"])
     await staff.answer(ask.ask_id, True, reason="less", args={"amount": 3}, always=True)
     assert list((await there.snapshot()).allowed) == ["refund"]
@@ -174,7 +174,7 @@ async def test_retention_on_any_node_spares_what_another_left_waiting(rig, clock
     a = await rig.boot("a")
     await falls_dormant(a, "confirm", "dormant")
     await (await a.session("running")).send("wait:g")
-    await (await a.session("scheduled")).send("hello", at=time.time() + 99999)
+    await (await a.session("scheduled")).send("hello", at=rig.now() + 99999)
     idle = await a.session("idle")
     await idle.wait(await idle.send("hello"))
     async with idle.subscribe() as events:

@@ -98,7 +98,7 @@ async def test_a_server_that_only_reads_suits_a_reader_and_no_kernel(store, url)
 async def test_a_reader_creates_nothing_writes_nothing_and_is_no_node(url):
     with pytest.raises(kernel.StoreError, match="holds no turn-kernel store"):
         await open_store(url, create=False, write=False)
-    async with kernel.open_kernel(lambda turn: turn.confirm("Go?"), store=url) as k:
+    async with kernel.open_kernel(lambda turn: trio.sleep_forever(), store=url) as k:
         await (await k.session("s")).send("hi")
         reader = await open_store(url, create=False, write=False)
         assert (await reader.head("s")).holder is not None
@@ -200,6 +200,7 @@ except kernel.MissingExtra as error:
     assert "'postgres' extra" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("analysed", [False, True])
 async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, analysed):
     small = await commit(store, creation("s", [row(1, "t1", opens=True, alias="m")], {"v": b"1"}))
@@ -249,6 +250,7 @@ async def test_plans_made_for_an_empty_store_still_suit_a_full_one(store, url, a
         assert {s.name: work for s in statements if (work := work_of(s)) > 60} == {}
 
 
+@pytest.mark.slow
 async def test_an_export_moves_from_sqlite_to_postgres_whole(url, tmp_path):
     @kernel.tool
     async def report() -> str:
@@ -284,7 +286,7 @@ async def test_an_export_moves_from_sqlite_to_postgres_whole(url, tmp_path):
     async with kernel.open_kernel(agent, store=url) as k:
         done, waiting = await k.session("done"), await k.session("waiting")
         assert (await done.info(), await whole_log(done)) == before
-        assert await done.send("plain", key="k") == record.id
+        assert await done.send("plain", key="k", images=[image]) == record.id
         assert (await done.result(record.calls[0].id), await done.images(record.id)) == (
             "é\0" * 5000,
             [image],
