@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .aio import on_asyncio, on_trio
 from .core.errors import (
     AskDeclined,
     AskExpired,
@@ -171,6 +172,8 @@ __all__ = [
     "asgi",
     "connect",
     "current_call",
+    "on_asyncio",
+    "on_trio",
     "open_kernel",
     "serve",
     "tool",

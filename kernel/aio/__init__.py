@@ -22,7 +22,8 @@ For users' code, which the kernel runs from Trio:
 - `pinned(function)` fixes it to the side that is running now, unless it is marked. Use it before crossing.
 - `async with entered(start)` is `async with start()`, on the side of `start`.
 
-`Wakeup` and `checkpoint_if_cancelled` work on both sides with no crossing. `tasks` says on whose behalf code runs.
+`Wakeup` and `checkpoint_if_cancelled` work on both sides with no crossing.
+`tasks` says on whose behalf code runs.
 `run(function)` is `trio.run` for a program whose users' code is asyncio.
 """
 
@@ -40,7 +41,7 @@ from .sides import (
     run,
     side_of,
 )
-from .state import Side
+from .state import Side, check_thread
 from .waiting import Wakeup, checkpoint_if_cancelled
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "Wakeup",
     "call",
     "check_runnable",
+    "check_thread",
     "checkpoint_if_cancelled",
     "either_side",
     "either_side_context",

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Literal
 
+from ..core.errors import InvalidInput
+
 Side = Literal["trio", "asyncio"]
 
 
@@ -15,3 +17,12 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
+
+
+def check_thread(ident: int) -> None:
+    """A kernel has no locks, so only the thread that opened it, which is `ident`, may touch it."""
+    if threading.get_ident() != ident:
+        raise InvalidInput(
+            "this kernel belongs to the event loop of another thread; reach it with "
+            "asyncio.run_coroutine_threadsafe() or trio.from_thread.run()"
+        )

@@ -1,4 +1,4 @@
-"""Tasks as a user counts them. A crossing makes a task on the other loop, but to its caller it is an await."""
+"""Tasks as a user counts them. A crossing makes a task on the other loop, but to its caller is an await."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,6 +33,10 @@ def has_ended(task: Task) -> bool:
     if not isinstance(task, trio.lowlevel.Task):
         return bool(task.done())
     return task.parent_nursery is None or task not in task.parent_nursery.child_tasks
+
+
+def coroutine_of(task: Task) -> Any:
+    return task.coro if isinstance(task, trio.lowlevel.Task) else task.get_coro()
 
 
 def birth_of(task: Task) -> Birth:

@@ -52,11 +52,11 @@ class Crossing(Generic[T]):
         self._waiter: _Waiter | None = None
         guest.visitors[self] = None
         name, caller = getattr(function, "func", function), asyncio.current_task()
-        work = self._run, function, stand_ins.get(caller, caller)
+        caller = stand_ins.get(caller, caller)
         if owned and (nursery := owning_nursery()) is not None:
-            nursery.start_soon(*work, name=name)
+            nursery.start_soon(self._run, function, caller, name=name)
         else:
-            trio.lowlevel.spawn_system_task(*work, name=name, context=copy_context())
+            trio.lowlevel.spawn_system_task(self._run, function, caller, name=name, context=copy_context())
 
     async def _run(self, function: Callable[[], Awaitable[T]], caller: Task) -> None:
         task = trio.lowlevel.current_task()

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from .. import aio
 from ..core.errors import ProcessFailed, describe, leaves
 from ..core.limits import Limits
 
@@ -45,7 +46,7 @@ class Service(Generic[T]):
         try:
             with self._scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                async with start() as self.value:
+                async with aio.entered(start) as self.value:
                     self._settled.set()
                     try:
                         await trio.sleep_forever()

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Mapping
 
+from .. import aio
 from ..core.errors import InvalidInput, UnknownAgent
 from ..core.values import check_name
 from .turns.turn import Agent, check_agent
@@ -23,6 +24,8 @@ class Agents:
         self.names = tuple(named)
         self._by_name: dict[str | None, Agent] = {None: first}
         self._by_name.update(named.items())
+        for agent in self._by_name.values():
+            aio.check_runnable(agent)
 
     def get(self, name: str | None) -> Agent | None:
         """A session that names no agent has the first."""

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
 
-import trio
-
+from .. import aio
 from ..core.commands import (
     Answer,
     Cancel,
@@ -57,7 +56,7 @@ class Subscription(ABC):
 
     async def __anext__(self) -> Event:
         if self._ready:
-            await trio.lowlevel.checkpoint_if_cancelled()
+            await aio.checkpoint_if_cancelled()
         else:
             self._ready.extend(await self._fetch())
             if not self._ready:

@@ -7,6 +7,7 @@ from functools import partial
 
 import trio
 
+from .. import aio
 from ..core import values
 from ..core.errors import InvalidInput, KernelClosed
 from ..core.limits import Limits
@@ -106,6 +107,7 @@ class LocalKernel(Kernel):
         """Log an error from `doing`, and give the text that may be shown of it."""
         return self._errors.report(error, doing)
 
+    @aio.either_side
     async def session(
         self,
         name: str | None = None,
@@ -139,6 +141,7 @@ class LocalKernel(Kernel):
             raise InvalidInput(f"session {name!r} has the agent {own!r}, which cannot be changed")
         return LocalSession(self._access, head, principal, held)
 
+    @aio.either_side
     async def sessions(
         self,
         *,
@@ -150,12 +153,14 @@ class LocalKernel(Kernel):
         await self._check_open(owner, "the owner")
         return await self._archive.sessions(owner, after, limit, status)
 
+    @aio.either_side
     async def asks(
         self, *, after: str | None = None, limit: int = 100, owner: str | None = None
     ) -> list[Ask]:
         await self._check_open(owner, "the owner")
         return await self._archive.asks(owner, after, limit)
 
+    @aio.either_side
     async def metrics(self) -> str:
         """As Prometheus text. Waiting and sleeping turns are the whole store's, the rest this kernel's."""
         await self._check_open(None, "")
@@ -168,11 +173,13 @@ class LocalKernel(Kernel):
         return self._metrics.text({"running": running, "queued": queued, **resting})
 
     async def _check_open(self, principal: str | None, what: str) -> None:
+        aio.check_thread(self._hub.thread)
         await trio.lowlevel.checkpoint()
         self.lifecycle.check_open()
         if principal is not None:
             values.check_name(principal, what)
 
+    @aio.either_side
     @trio.lowlevel.enable_ki_protection
     async def close(self) -> list[str]:
         """Drain, stop every session and close the store. Returns the tasks that ignore cancellation.
@@ -180,6 +187,7 @@ class LocalKernel(Kernel):
         Leaving the `async with` block does this too, and then waits for those tasks. A program that must
         exit on time calls this first, and exits by force if any are named.
         """
+        aio.check_thread(self._hub.thread)
         with trio.CancelScope(shield=True):
             if self._closed is None:
                 self._closed = trio.Event()
@@ -191,6 +199,11 @@ class LocalKernel(Kernel):
             await self._closed.wait()
         return sorted(task.name for task in self.lifecycle.nursery.child_tasks)
 
+    def _suspend(self) -> None:
+        self.lifecycle.stopping = True
+        for actor in list(self._actors.values()):
+            actor.suspend()
+
     async def _stop(self) -> None:
         lifecycle, journal = self.lifecycle, self._journal
         lifecycle.stopping = True
@@ -199,8 +212,7 @@ class LocalKernel(Kernel):
             for actor in list(self._actors.values()):
                 while actor.attempt is not None and actor.attempt.waiting.tool_at_work:
                     await journal.next_commit()
-        for actor in list(self._actors.values()):
-            actor.suspend()
+        self._suspend()
         with trio.move_on_after(COMMIT_SECONDS) as flushing:
             while journal.busy:
                 await journal.next_commit()
@@ -240,6 +252,7 @@ class LocalKernel(Kernel):
         self.lifecycle.check_accepting()
 
 
+@aio.either_side_context
 @asynccontextmanager
 async def open_kernel(
     agent: Agent | Mapping[str, Agent],
@@ -270,11 +283,13 @@ async def open_kernel(
     with plain_errors():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(kernel._run)
-            try:
-                await kernel._recover(retention)
-                with kernel.lifecycle.body:
-                    yield kernel
-            finally:
-                await kernel.close()
+            # The end of an asyncio loop cancels agents directly. They must not take that for their own doing.
+            with aio.on_teardown(kernel._suspend):
+                try:
+                    await kernel._recover(retention)
+                    with kernel.lifecycle.body:
+                        yield kernel
+                finally:
+                    await kernel.close()
     if kernel.lifecycle.failure is not None:
         raise kernel.lifecycle.failure

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import trio
 from attrs import evolve
 
+from .. import aio
 from ..core.commands import Cancel, Command, Send
 from ..core.errors import SessionExists, StoreError, UnknownSession
 from ..core.records import File, Image, SessionInfo, Snapshot
@@ -44,7 +45,9 @@ class LocalSession(Session):
         self.principal, self.roles = principal, roles
         self._access, self._hub, self._archive = access, access.hub, access.hub.archive
 
+    @aio.either_side
     async def execute(self, command: Command) -> Json:
+        aio.check_thread(self._hub.thread)
         command.check(self._archive.limits)
         if isinstance(command, Send) and (scope := current_scope.get()) and not scope.closed:
             command = evolve(command, inner=True)
@@ -53,30 +56,37 @@ class LocalSession(Session):
     def subscribe(self, *, after: int | None = None, turn: str | None = None) -> LogSubscription:
         return LogSubscription(self._hub, self.name, self.uid, after, turn)
 
+    @aio.either_side
     async def snapshot(self, *, before: str | None = None, limit: int = 50) -> Snapshot:
         return await self._archive.snapshot(await self._head(), before, limit, self._access.default_directory)
 
+    @aio.either_side
     async def result(self, call_id: str) -> Json:
         await self._head()
         return await self._archive.result(self.name, call_id)
 
+    @aio.either_side
     async def images(self, turn_id: str) -> list[Image]:
         await self._head()
         return (await self._archive.attachments(self.name, turn_id))[0]
 
+    @aio.either_side
     async def files(self, turn_id: str) -> list[File]:
         await self._head()
         return (await self._archive.attachments(self.name, turn_id))[1]
 
+    @aio.either_side
     async def info(self) -> SessionInfo:
         return describe_session(await self._head())
 
+    @aio.either_side
     async def turn_for(self, key: str) -> str | None:
         """The turn that `send` gave for this key, unless it has been rewound."""
         head = await self._head()
         _, message = await find_message(self._archive, head, summary_state(head), check_name(key, "the key"))
         return message.turn_id if message else None
 
+    @aio.either_side
     async def fork(self, turn_id: str, *, name: str | None = None, key: str | None = None) -> "LocalSession":
         """With a `key`, asking again for the same name gives the same copy."""
         source, environment = await self._head(), self._access.environment
@@ -92,9 +102,11 @@ class LocalSession(Session):
                 raise
         return LocalSession(self._access, head, self.principal, self.roles)
 
+    @aio.either_side
     async def export_page(self, position: Sequence[int] | None) -> tuple[str, Sequence[int] | None]:
         return await copies.export_page(self._archive, await self._head(), position)
 
+    @aio.either_side
     async def delete(self) -> None:
         with contextlib.suppress(UnknownSession):
             while True:
@@ -117,6 +129,7 @@ class LocalSession(Session):
 
     async def _head(self) -> Head:
         """The session's entry, once all that has happened to it here so far is stored."""
+        aio.check_thread(self._hub.thread)
         await trio.lowlevel.checkpoint()
         if actor := self._access.actors.get(self.name):
             with contextlib.suppress(Superseded):

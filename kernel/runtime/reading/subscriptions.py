@@ -1,11 +1,13 @@
 """Subscribers. Each is offered committed events, and reads from the log whatever it was not there to take."""
 
+import threading
 from collections import deque
 from collections.abc import Sequence
 from typing import Self
 
 import trio
 
+from ... import aio
 from ...core.errors import InvalidCursor, InvalidInput, KernelError, StoreError, UnknownTurn
 from ...core.events import Event, TurnAccepted, TurnEnded
 from ...core.rows import unpack
@@ -25,6 +27,7 @@ class Hub:
 
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
+        self.thread = threading.get_ident()
         self.watched: dict[str, dict[LogSubscription, None]] = {}
         # For each session at work here, its head and its last few events, which a new subscriber wants most.
         self.latest: dict[str, tuple[Head, list[Event]]] = {}
@@ -67,11 +70,12 @@ class LogSubscription(Subscription):
         self._offered_bytes = 0
         self._page_bytes = FIRST_PAGE_BYTES
         self._behind = self._over = False
-        self._woken: trio.Event | None = None
+        self._woken = aio.Wakeup()
         self.after = 0  # Where it began, once entered: the cursor to resume from if nothing has come yet.
 
     async def __aenter__(self) -> Self:
-        await trio.lowlevel.checkpoint_if_cancelled()
+        aio.check_thread(self._hub.thread)
+        await aio.checkpoint_if_cancelled()
         self._hub.check_open()
         after = self._asked_after
         if after is not None:
@@ -82,25 +86,28 @@ class LogSubscription(Subscription):
         self._hub.watched.setdefault(self._name, {})[self] = None
         self._entered = True
         try:
-            if after is None and self._turn is not None and self._start_from_latest():
-                return self
-            head = await self._hub.archive.head(self._name, self._uid)
-            self._stored = max(self._stored, head.seq)  # A commit may have overtaken the read.
-            self._behind |= not head.summary
-            if after is not None and after > self._stored:
-                raise InvalidCursor(f"session {self._name!r} has {self._stored} events, so none is {after}")
-            if self._turn is None:
-                self._cursor = self.after = self._stored if after is None else after
-            else:
-                # From the turn's start whatever `after` says, so as to see whether it has already ended.
-                self.after = after or 0
-                if not (first := await self._read()):
-                    raise UnknownTurn(f"there is no turn {self._turn!r}")
-                self._ready.extend(self._wanted(first))
+            if after is not None or self._turn is None or not self._start_from_latest():
+                await self._start_from_log(after)
         except BaseException:
             await self.__aexit__()
             raise
         return self
+
+    @aio.either_side
+    async def _start_from_log(self, after: int | None) -> None:
+        head = await self._hub.archive.head(self._name, self._uid)
+        self._stored = max(self._stored, head.seq)  # A commit may have overtaken the read.
+        self._behind |= not head.summary
+        if after is not None and after > self._stored:
+            raise InvalidCursor(f"session {self._name!r} has {self._stored} events, so none is {after}")
+        if self._turn is None:
+            self._cursor = self.after = self._stored if after is None else after
+        else:
+            # From the turn's start whatever `after` says, so as to see whether it has already ended.
+            self.after = after or 0
+            if not (first := await self._read()):
+                raise UnknownTurn(f"there is no turn {self._turn!r}")
+            self._ready.extend(self._wanted(first))
 
     def _start_from_latest(self) -> bool:
         head, events = self._hub.latest.get(self._name, (None, ()))
@@ -137,12 +144,11 @@ class LogSubscription(Subscription):
         self.wake()
 
     def wake(self) -> None:
-        if self._woken is not None:
-            self._woken.set()
-            self._woken = None
+        self._woken.wake()
 
     async def _fetch(self) -> Sequence[Event]:
-        await trio.lowlevel.checkpoint_if_cancelled()
+        aio.check_thread(self._hub.thread)
+        await aio.checkpoint_if_cancelled()
         while not self._over:
             if not self._entered:
                 raise InvalidInput("a subscription can only be read inside its `async with` block")
@@ -152,14 +158,11 @@ class LogSubscription(Subscription):
                 break
             self._hub.check_open()
             if self._cursor < self._stored:
-                await trio.lowlevel.checkpoint()
-                if events := self._wanted(await self._read()):
+                if events := self._wanted(await self._catch_up()):
                     return events
             elif self._behind:
                 await self._find_end()
             else:
-                if self._woken is None:
-                    self._woken = trio.Event()
                 await self._woken.wait()
         return ()
 
@@ -177,6 +180,7 @@ class LogSubscription(Subscription):
             self._cursor = max(self._cursor, events[-1].seq)
         return taken
 
+    @aio.either_side
     async def _find_end(self) -> None:
         self._behind = False
         known = max(self._stored, self._cursor)
@@ -193,6 +197,11 @@ class LogSubscription(Subscription):
             self._behind = True
             raise
         self._stored = max(self._stored, head.seq)
+
+    @aio.either_side
+    async def _catch_up(self) -> list[Event]:
+        await trio.lowlevel.checkpoint()
+        return await self._read()
 
     async def _read(self) -> list[Event]:
         self._hub.check_open()

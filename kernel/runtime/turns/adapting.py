@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
+from threading import get_ident
 
 import attrs
 import trio
 
+from ... import aio
 from ...core import events as e
 from ...core import results, values
 from ...core.errors import TurnClosed
@@ -30,7 +32,7 @@ SECONDS_PER_YIELD = 0.025
 
 
 class AdapterMethods:
-    __slots__ = ("_attempt", "_now", "_pacer", "_reported", "_scope", "_uses", "input", "slice")
+    __slots__ = ("_attempt", "_home", "_now", "_pacer", "_reported", "_scope", "_uses", "input", "slice")
 
     def __init__(self, attempt: Attempt, scope: Scope, input: str, slice: str | None) -> None:
         self.input = input
@@ -39,6 +41,7 @@ class AdapterMethods:
         self._now, self._pacer = attempt.environment.now, attempt.facilities.pacer
         # An external agent does not replay, and may use the same key for another call when it runs again.
         self._reported: dict[str, str] = {}
+        self._home = attempt.facilities.threads.home
         self._uses = 0
 
     @property
@@ -79,12 +82,14 @@ class AdapterMethods:
         """Whether the kernel's store lies in or below `directory`."""
         return self._attempt.facilities.directories.holds_store(directory)
 
+    @aio.on_trio
     async def save_cursor(self, value: Json) -> None:
         """Keep a provider's resume cursor with the session."""
         attempt = await self._act()
         attempt.emit(e.CursorSaved, values.copy(value, "the cursor", attempt.limits.note_bytes), self.slice)
         await attempt.saved()
 
+    @aio.on_trio
     async def call_all(self, calls: Sequence[Call]) -> list[CallRecord]:
         """Run a model's calls in its order, with their approvals opened together. No outcome raises."""
         records = []
@@ -98,6 +103,7 @@ class AdapterMethods:
         """Publish now the text that is being held to merge it with more."""
         self._attempt.text.flush()
 
+    @aio.on_trio
     async def unsay(self, text: int, reasoning: int = 0) -> None:
         """Take back that many characters from the end of the text and of the reasoning.
 
@@ -117,6 +123,7 @@ class AdapterMethods:
                 )
         await trio.lowlevel.cancel_shielded_checkpoint()  # A retry would take back more.
 
+    @aio.on_trio
     async def notice(self, text: str, *, kind: str = "note", details: Json = None) -> None:
         """Tell those who watch the turn of something that is no part of the reply."""
         attempt = await self._act()
@@ -127,6 +134,7 @@ class AdapterMethods:
             attempt.check_parts(len(notices))
             attempt.emit(e.Noticed, values.check_name(kind, "the notice's kind"), text, details)
 
+    @aio.on_trio
     async def retry(self, reason: str, delay: float) -> None:
         """Wait `delay` seconds, while the session shows `retrying`."""
         attempt = await self._act()
@@ -138,6 +146,7 @@ class AdapterMethods:
             if not attempt.sealed:
                 attempt.emit(e.RetryEnded)
 
+    @aio.on_trio
     async def report_usage(
         self,
         input_tokens: int | None = None,
@@ -168,6 +177,7 @@ class AdapterMethods:
         )
         return request
 
+    @aio.on_trio
     async def report_call(
         self, key: str, name: str, args: Json = None, *, status: call_endings.Reported, result: Json = None
     ) -> str:
@@ -187,7 +197,7 @@ class AdapterMethods:
         attempt = self._attempt
         attempt.check()
         values.check_text(text, "the progress text", attempt.limits.note_bytes)
-        if not trio.lowlevel.in_trio_run():
+        if get_ident() != self._home:
             trio.from_thread.run_sync(
                 self.report_progress, call_id, text, trio_token=attempt.facilities.threads.token
             )
@@ -205,12 +215,14 @@ class AdapterMethods:
         self._uses += 1
         return self._uses < USES_PER_YIELD and self._now() - self._pacer.turned_at < SECONDS_PER_YIELD
 
+    @aio.on_trio
     async def _pause(self) -> None:
         await self._check_open()
         await self._attempt.pace()
         self._uses, self._pacer.turned_at = 0, self._now()
 
     async def _check_open(self) -> None:
+        aio.check_thread(self._home)
         await self._attempt.room()
         if self._scope.closed:
             await self._attempt.refuse()

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import trio
 
+from ... import aio
 from ...core import events as e
 from ...core import values
 from ...core.endings import cut_off_status
@@ -177,7 +178,7 @@ class CallRun:
                 await attempt.saved()
                 timer.relative_deadline, began = _seconds(tool.timeout), trio.current_time()
                 with tracing.call_span(call.kind, tool.name, call.id), timer:
-                    return _dumped(tool, await function())
+                    return _dumped(tool, await (self._on_its_side(function) if tool.is_async else function()))
         except (Exception, SystemExit) as error:
             if facilities.lifecycle.caused(error):
                 await attempt.wait_for_seal()
@@ -201,8 +202,11 @@ class CallRun:
             if attempt.sealed:
                 result.close()
                 await attempt.refuse()
-            return await result
+            return await self._on_its_side(lambda: result)
         return result
+
+    def _on_its_side(self, function: Callable[[], Any]) -> Awaitable[object]:
+        return aio.call(function, side=aio.side_of(self.tool, self.tool.function), name=self.tool.name)
 
 
 def _seconds(timeout: float | None) -> float:

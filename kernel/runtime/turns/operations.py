@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import trio
 
+from ...aio.tasks import after_reaction
 from ...core import events as e
 from ...core.errors import OutcomeUnknown, leaves
 from ...core.replay import Operation, Verdict
@@ -35,7 +36,7 @@ def is_cancel(error: BaseException | None) -> bool:
 class Claim:
     """One operation, until the agent has its outcome. Leaving its `with` block lets later ones go on."""
 
-    __slots__ = ("_strand", "_timed", "attempt", "earlier", "held", "op", "scope", "verdict")
+    __slots__ = ("_reacting", "_strand", "_timed", "attempt", "earlier", "held", "op", "scope", "verdict")
 
     def __init__(
         self,
@@ -56,6 +57,7 @@ class Claim:
         self.verdict: Verdict = "wait"
         self.earlier: Try | None = None
         self.held: Try | None = None
+        self._reacting = False
 
     def __enter__(self) -> "Claim":
         return self
@@ -100,6 +102,10 @@ class Claim:
             self.scope.visit.keys[self.op.kind, self.op.names[0], self.op.key] = self.op.content, current
 
     def release(self) -> None:
+        if not self._reacting:
+            self._let_others_on()
+
+    def _let_others_on(self) -> None:
         if self.held in self.attempt.replay.present:
             self.attempt.replay.present.remove(self.held)
             self.attempt.order.advanced(self.verdict == "give back")
@@ -128,6 +134,7 @@ class Claim:
             await attempt.refuse()
         attempt.observed = max(attempt.observed, done.ended_at)
         self._strand.given(done.ended_at)
+        self._reacting = after_reaction(self._let_others_on)
         self.release()
 
     async def give_back(self, *, durable: bool = False) -> e.TurnEvent:

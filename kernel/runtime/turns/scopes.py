@@ -9,11 +9,12 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from ...aio.tasks import Task, current_task, has_ended
 from ...core.errors import KeyConflict
 from ...core.replay import Operation, Visit
 from ...core.values import Json
 from . import strands
-from .strands import Strand, Task
+from .strands import Strand
 
 
 class RunningTool(NamedTuple):
@@ -48,7 +49,7 @@ class Scope:
         self.stepping: set[str] = set()
         self.unrecorded = False  # Whether it has done something that a replay would do again.
         self.reads = self.reads_noted = 0
-        self._task: Task | None = strands.current_task()
+        self._task: Task | None = current_task()
         self._strand = Strand(origin and strands.SCOPE_OWNER, owner=True)
         self._others: WeakKeyDictionary[Task, Strand] | None = None
         self._beginners: WeakValueDictionary[tuple[str, ...], Task] | None = None
@@ -69,7 +70,7 @@ class Scope:
         self._task = self._others = self._beginners = None
 
     def strand(self) -> Strand:
-        if (task := strands.current_task()) is self._task:
+        if (task := current_task()) is self._task:
             return self._strand
         if self._others is None:
             self._others = WeakKeyDictionary()
@@ -81,10 +82,10 @@ class Scope:
         """For a task's first operation. Refuses a `new` one that a replay could give to the wrong task."""
         if self._beginners is None:
             self._beginners = WeakValueDictionary()
-        task, identity = strands.current_task(), (op.kind, op.names[0], op.origin, op.fingerprint(op.content))
+        task, identity = current_task(), (op.kind, op.names[0], op.origin, op.fingerprint(op.content))
         strand.variables = strands.variables(task)
         twin, self._beginners[identity] = self._beginners.get(identity, task), task
-        if not new or twin is task or self._others is None or strands.has_ended(twin):
+        if not new or twin is task or self._others is None or has_ended(twin):
             return
         if not strands.interchangeable(strand.variables, self._others[twin].variables):
             what = repr(op.names[0]) if op.names[0] else "a sleep"

@@ -1,12 +1,12 @@
 """Steps and inbox reads: operations that leave nothing in the log but their outcome."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import orjson
 import trio
 
+from ... import aio
 from ...core import events as e
 from ...core import raised, values
 from ...core.errors import KeyConflict
@@ -44,9 +44,7 @@ async def _run(claim: Claim, name: str, fn: Callable[[], Any], wait: bool) -> Js
         with inside(attempt, scope):
             await trio.lowlevel.checkpoint_if_cancelled()
             await attempt.place.wait()
-            value = fn()
-            if inspect.isawaitable(value):
-                value = await value
+            value = await aio.call(fn)
         data = values.encode(value, f"the value of step {name!r}", attempt.limits.result_bytes)
         await attempt.room()
     except BaseException as error:

@@ -5,17 +5,17 @@ That is the task's `origin`. It matters only between equal operations of tasks t
 
 import inspect
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
 import trio
 
+from ...aio.tasks import Task, birth_of, coroutine_of, parent_of
 from ...core import values
 from ...core.errors import CallerError
 from ...core.values import Json
 
-Task = trio.lowlevel.Task
 LABEL_BYTES = 64 * 1024
 _OURS = ("kernel.", "trio", "asyncio")
 # The origin of the task that runs a step or a call, unless that is the turn's own task, whose origin is "".
@@ -38,30 +38,24 @@ class Strand:
             self.origin, self.fresh = str(seq), False
 
 
-def current_task() -> Task:
-    return trio.lowlevel.current_task()
-
-
-def has_ended(task: Task) -> bool:
-    return task.parent_nursery is None or task not in task.parent_nursery.child_tasks
-
-
 def label(task: Task, owner: Task | None) -> str:
     """Of the functions and arguments with which `task`, and those between it and `owner`, were started."""
-    return "t" + values.digest([_beginning(each.coro) for each in _ancestry(task, owner)])[:10]
+    return "t" + values.digest([_beginning(each) for each in _ancestry(task, owner)])[:10]
 
 
 def _ancestry(task: Task, owner: Task | None) -> Iterator[Task]:
-    while task is not owner and task.parent_nursery is not None:
+    while task is not owner and (parent := parent_of(task)) is not None:
         yield task
-        task = task.parent_nursery.parent_task
+        task = parent
 
 
-def _beginning(coroutine: Coroutine[Any, Any, Any]) -> Json:
-    if (frame := getattr(coroutine, "cr_frame", None)) is None:
+def _beginning(task: Task) -> Json:
+    if not isinstance(task, trio.lowlevel.Task):
+        return birth_of(task).place
+    if (frame := getattr(task.coro, "cr_frame", None)) is None:
         return None
     named, rest, keywords, variables = inspect.getargvalues(frame)
-    return frame.f_code.co_qualname, [
+    return getattr(task.coro, "__qualname__", ""), [
         _plain(variables.get(name)) for name in (*named, rest, keywords) if name
     ]
 
@@ -82,8 +76,12 @@ def _plain(value: object, depth: int = 2) -> Json:
 
 def variables(task: Task) -> list[object]:
     """The local variables of the user's code in `task`."""
+    tasks = dict.fromkeys([task, trio.lowlevel.current_task()])  # Two, if it has crossed from asyncio.
     frames = (
-        frame for frame in _frames(task.coro) if not frame.f_globals.get("__name__", "").startswith(_OURS)
+        frame
+        for each in tasks
+        for frame in _frames(coroutine_of(each))
+        if not frame.f_globals.get("__name__", "").startswith(_OURS)
     )
     return [value for frame in frames for value in frame.f_locals.values()]
 

@@ -1,12 +1,11 @@
 """The task that runs an agent for one attempt, and ends its turn."""
 
-import inspect
 from collections.abc import Callable
 
 import trio
 
 from ...core import events as e
-from ...core.errors import InvalidInput, leaves
+from ...core.errors import leaves
 from ...core.tries import Try
 from ...core.values import Json
 from .. import tracing
@@ -15,7 +14,7 @@ from . import inbox
 from .attempt import Attempt
 from .operations import inside
 from .scopes import Scope
-from .turn import Agent, Turn, output_of
+from .turn import Agent, Turn, output_of, start_agent
 
 
 @trio.lowlevel.enable_ki_protection
@@ -57,7 +56,7 @@ async def _run(attempt: Attempt, agent: Agent) -> object:
     attempt.waiting.task = trio.lowlevel.current_task()
     attempt.root = Scope(attempt.replay.visit(""), None, "", None)
     with inside(attempt, attempt.root):
-        return await _as_user_code(agent, Turn(attempt, attempt.root, record.input, images, files, None))
+        return await start_agent(agent, Turn(attempt, attempt.root, record.input, images, files, None))
 
 
 async def _doubts(attempt: Attempt) -> list[Try]:
@@ -67,10 +66,3 @@ async def _doubts(attempt: Attempt) -> list[Try]:
         if earlier := await attempt.facilities.archive.turn(attempt.log.head.name, turn_id):
             found += [call for id in attempt.turn.doubts if (call := earlier.tries.latest.get(id))]
     return found
-
-
-@trio.lowlevel.disable_ki_protection
-async def _as_user_code(agent: Agent, turn: Turn) -> object:
-    if not inspect.isawaitable(running := agent(turn)):
-        raise InvalidInput(f"the agent must be an async function, but it returned {type(running).__name__}")
-    return await running

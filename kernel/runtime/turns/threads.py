@@ -1,6 +1,7 @@
 """Running a synchronous tool in a thread."""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ class Threads:
 
     def __init__(self, limit: int) -> None:
         self.places = trio.Semaphore(limit)
+        self.home = threading.get_ident()  # The thread of the kernel itself.
         self.token = trio.lowlevel.current_trio_token()
         self._unlimited = trio.CapacityLimiter(math.inf)
 

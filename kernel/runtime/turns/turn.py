@@ -2,14 +2,17 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from threading import get_ident
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 import orjson
 import trio
 
+from ... import aio
+from ...aio.mistakes import name_of
 from ...core import events as e
 from ...core import results, values
 from ...core import schema as schemas
@@ -107,6 +110,7 @@ class Turn(AdapterMethods):
             self._attempt.turn.accepted.directory, self.principal
         )
 
+    @aio.on_trio
     async def history(self, *, before: str | None = None, limit: int | None = None) -> list[TurnRecord]:
         """Earlier turns in the order that they ran, with every value whole. A sub-agent has none."""
         attempt = await self._act()
@@ -115,6 +119,7 @@ class Turn(AdapterMethods):
         archive = attempt.facilities.archive
         return await archive.history(self.session_name, attempt.log.state, attempt.turn, before, limit)
 
+    @aio.on_trio
     async def inbox(self) -> list[str]:
         """Take the messages that were sent with `if_busy="steer"`. They are not for sub-agents."""
         site = await self._site()
@@ -137,7 +142,7 @@ class Turn(AdapterMethods):
     def _speak(self, reasoning: bool, text: str) -> bool:
         """Returns whether the caller may go straight on."""
         attempt = self._attempt
-        if attempt.sealed or self._scope.closed:
+        if attempt.sealed or self._scope.closed or get_ident() != self._home:
             return False
         if type(text) is not str or not text.isascii():
             values.check_text(text, "the text", 4 * attempt.limits.turn_characters)
@@ -151,8 +156,13 @@ class Turn(AdapterMethods):
 
         It returns once the value is on disk. Without `wait`, only later tools and processes wait for that.
         """
+        return await self._step(key, aio.pinned(fn), wait)
+
+    @aio.on_trio
+    async def _step(self, key: str, fn: Callable[[], Any], wait: bool) -> Json:
         return await steps.run_step(await self._site(), key, fn, wait)
 
+    @aio.on_trio
     async def call(self, tool: Tool, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Any:
         """The tool's result, or `ToolDenied`, `ToolFailed` or `OutcomeUnknown`."""
         ended = await calls.run_call(await self._site(), calls.Call(tool, args, key), "tool")
@@ -160,8 +170,13 @@ class Turn(AdapterMethods):
 
     async def delegate(self, agent: Agent, input: str, *, name: str, key: str | None = None) -> Any:
         """Run a sub-agent in its own slice of the transcript. Gives its output, or else its text."""
+        return await self._delegate(
+            aio.pinned(check_agent(agent, f"the sub-agent {name!r}")), input, name, key
+        )
+
+    @aio.on_trio
+    async def _delegate(self, agent: Agent, input: str, name: str, key: str | None) -> Any:
         attempt = self._attempt
-        check_agent(agent, f"the sub-agent {name!r}")
 
         async def run(input: str) -> Json:
             scope = current_scope.get()
@@ -169,15 +184,16 @@ class Turn(AdapterMethods):
             inner = Turn(attempt, scope, input, (), (), scope.path.removesuffix("\n"))
             for reasoning in (False, True):
                 attempt.text.cut((), inner.slice, reasoning, 0)
-            output = output_of(await agent(inner), attempt.limits.result_bytes)
+            output = output_of(await start_agent(agent, inner), attempt.limits.result_bytes)
             return inner.text if output is None else output
 
         # Idempotent, because a sub-agent replays as its turn does.
-        tool = Tool(run, name=name, schema=_DELEGATED, idempotent=True)
+        tool = aio.on_trio(Tool(run, name=name, schema=_DELEGATED, idempotent=True))
         return _result(
             tool, await calls.run_call(await self._site(), calls.Call(tool, {"input": input}, key), "agent")
         )
 
+    @aio.on_trio
     async def run_process(
         self,
         command: Command,
@@ -195,26 +211,32 @@ class Turn(AdapterMethods):
         async with attempt.while_live():
             return await run_process(attempt.limits, directory, command, input, env, timeout, check)
 
-    @asynccontextmanager
-    async def service(
+    def service(
         self, key: Hashable, start: Start[T], *, keep: bool = False
-    ) -> AsyncIterator[Service[T]]:
+    ) -> AbstractAsyncContextManager[Service[T]]:
         """Use what `async with start()` gives. The kernel holds it open, for every turn that names `key`.
 
         It is closed when it has been idle for long, or with `keep` only when the kernel stops.
         """
+        return self._service(key, aio.pinned(start), keep)
+
+    @aio.on_trio_context
+    @asynccontextmanager
+    async def _service(self, key: Hashable, start: Start[T], keep: bool) -> AsyncIterator[Service[T]]:
         attempt = await self._act()
         async with attempt.while_live(), attempt.facilities.services.use(key, start, keep) as service:
             yield service
 
     # Waiting
 
+    @aio.on_trio
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
         """Wait that long from the first time that the turn gets here, whatever restarts come between."""
         past = isinstance(seconds, int | float) and seconds < 0
         seconds = values.check_seconds(0 if past else seconds, "a sleep")
         await waits.wait(await self._site(), None, seconds, key, None, None)
 
+    @aio.on_trio
     async def wait_for(
         self,
         name: str,
@@ -233,6 +255,7 @@ class Turn(AdapterMethods):
             raise WaitExpired(f"the signal {name!r} did not come in time")
         return values.clone(signal.value)
 
+    @aio.on_trio
     async def confirm(
         self,
         prompt: str,
@@ -254,6 +277,7 @@ class Turn(AdapterMethods):
     async def ask(self, prompt: str, cls: type[T], **options: Unpack[AskOptions]) -> T: ...
     @overload
     async def ask(self, prompt: str, cls: schemas.Schema, **options: Unpack[AskOptions]) -> Json: ...
+    @aio.on_trio
     async def ask(
         self,
         prompt: str,
@@ -354,6 +378,17 @@ def output_of(returned: object, limit: int) -> Json:
     except InvalidInput as error:
         log.warning("an agent's return value was not kept: %s", error)
         return None
+
+
+def start_agent(agent: Agent, turn: Turn) -> Awaitable[object]:
+    return aio.call(_as_user_code, agent, turn, side=aio.side_of(agent), name=name_of(agent))
+
+
+@trio.lowlevel.disable_ki_protection
+async def _as_user_code(agent: Agent, turn: Turn) -> object:
+    if not inspect.isawaitable(running := agent(turn)):
+        raise InvalidInput(f"the agent must be an async function, but it returned {type(running).__name__}")
+    return await running
 
 
 def check_agent(agent: Agent, name: str) -> Agent:
