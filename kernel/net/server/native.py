@@ -8,12 +8,12 @@ import orjson
 import trio
 
 from ...core.errors import InvalidInput, KernelError
-from ...core.events import TurnEnded
+from ...core.events import Event, TurnEnded
 from ...runtime.local_session import LocalSession
 from ..wire import WHOLE_BYTES
 from . import rpc
 from .connection import Connection, Protocol
-from .encoding import encode_events
+from .encoding import as_array
 from .methods import Call
 from .rpc import Id, Request
 
@@ -37,7 +37,7 @@ class Native:
     async def feed(
         self, request: Request, session: LocalSession, after: int | None, turn: str | None
     ) -> None:
-        start = b'{"jsonrpc":"2.0","method":"events","params":{"subscription":%b,"events":[' % orjson.dumps(
+        start = b'{"jsonrpc":"2.0","method":"events","params":{"subscription":%b,"events":' % orjson.dumps(
             request.id
         )
         try:
@@ -48,7 +48,7 @@ class Native:
                     events = await subscription.batch()
                     await self._access.check("read", session)
                     done = not events or (turn is not None and type(events[-1]) is TurnEnded)
-                    await self._send_events(start, encode_events(events), done)
+                    await self._send_events(start, events, done)
         except Exception as error:
             await self._fail(request, self._access.public(error))
 
@@ -89,8 +89,8 @@ class Native:
 
         entry = self._watched[id] = request, self._connection.watch(watch)
 
-    async def _send_events(self, start: bytes, events: Sequence[bytes], done: bool) -> None:
-        message = b"%b%b%b" % (start, b",".join(events), b'],"done":true}}' if done else b"]}}")
+    async def _send_events(self, start: bytes, events: Sequence[Event], done: bool) -> None:
+        message = b"%b%b%b" % (start, as_array(events), b',"done":true}}' if done else b"}}")
         if len(message) <= WHOLE_BYTES or len(events) == 1:
             return await self._send(message)
         step = max(1, len(events) * (WHOLE_BYTES // 2) // len(message))

@@ -8,7 +8,7 @@ from ...core.events import TurnEnded
 from ...runtime.local_session import LocalSession
 from ..http.messages import JSON, Response, Stream, Write, error_body, event_stream
 from . import rpc
-from .encoding import encode_events
+from .encoding import as_server_sent
 from .methods import Call
 from .routing import Incoming, Route
 
@@ -75,8 +75,7 @@ async def _events(incoming: Incoming) -> Response:
             await write(b": open\n\n")
             while events := await subscription.batch():
                 await access.check("read", session)
-                pairs = zip(events, encode_events(events), strict=True)
-                await write(b"".join([b"id: %d\ndata: %b\n\n" % (event.seq, data) for event, data in pairs]))
+                await write(as_server_sent(events))
 
     return event_stream(run, _last_event)
 

@@ -1,5 +1,6 @@
 """A stream whose writes gather in a buffer, which one task drains."""
 
+import contextlib
 import os
 
 import trio
@@ -25,6 +26,7 @@ class Flusher:
                 outbox.flush()
             self._due.clear()
             await self._idle.park()
+            await trio.lowlevel.checkpoint()  # A reply and the events that follow it then share a write.
 
 
 class Outbox(trio.abc.Stream):
@@ -132,12 +134,20 @@ class Outbox(trio.abc.Stream):
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         if not self._reading:
             raise trio.ClosedResourceError
-        data, self._unread = self._unread or await self._stream.receive_some(max_bytes), b""
+        data, self._unread = self._unread or await self._receive(max_bytes), b""
         self.reads += 1
         self.heard_at = trio.current_time()
         if self._heard is not None:
             self._heard.set()
         return data
+
+    async def _receive(self, max_bytes: int | None) -> bytes | bytearray:
+        # Left to itself, Trio first tries a read, which between requests always fails.
+        if type(stream := self._stream) is trio.SocketStream and stream.socket.fileno() >= 0 and max_bytes:
+            await trio.lowlevel.wait_readable(stream.socket)
+            with contextlib.suppress(OSError):
+                return os.read(stream.socket.fileno(), max_bytes)
+        return await stream.receive_some(max_bytes)
 
     async def aclose(self) -> None:
         self._reading = False
