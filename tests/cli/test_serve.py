@@ -21,6 +21,10 @@ from tests.servers import TOKEN, ServerProcess, run
         (["--store", "no/such/place.db"], "cannot open the store"),
         (["--root", "nowhere"], "is not a directory"),
         (["--port", "99999"], "the port"),
+        (["a=tests.cli.app:agent", "tests.cli.app:agent"], "a name of its own"),
+        (["--running-turns", "0"], "running_turns"),
+        (["--retention", "nand"], "retention"),
+        (["--acp", "x", "--acp-env", "NOT_SET_ANYWHERE"], "NOT_SET_ANYWHERE"),
         (["--model", "gpt"], "openai:NAME"),
         (["--tls-cert", "nothing.pem"], "nothing.pem"),
     ],
@@ -85,3 +89,38 @@ def test_the_address_comes_before_what_a_restarted_turn_prints(tmp_path):
         run("chat", server.url, cwd=tmp_path, input="y\n")
         server.stop()
         assert "printed" in server.log + server.process.stdout.read()
+
+
+APP = """
+import asyncio
+
+async def greeter(turn):
+    await asyncio.sleep(0)
+    await turn.say("Welcome.")
+
+async def broken(turn):
+    raise ValueError("a private detail")
+
+async def authorize(token):
+    await asyncio.sleep(0)
+    return "ann"
+
+both = {"greeter": greeter, "broken": broken}
+"""
+
+
+@pytest.mark.parametrize(
+    "words", [["app:both"], ["greeter=app:greeter", "broken=app:broken", "--show-errors"]]
+)
+def test_named_asyncio_agents_and_hooks(tmp_path, words):
+    def chat(*options):
+        return run("chat", server.url, *options, cwd=tmp_path, input="hi\n", TURN_KERNEL_TOKEN="anns").stdout
+
+    (tmp_path / "app.py").write_text(APP)
+    with ServerProcess(
+        tmp_path, *words, "--asyncio", "--authorize", "app:authorize", "--retention", "9d"
+    ) as server:
+        assert "Welcome." in chat()
+        said = chat("--session", "other", "--agent", "broken")
+        assert "ValueError" in said and ("a private detail" in said) == ("--show-errors" in words)
+        assert server.stop()[0] == 0 and "a private detail" in server.log

@@ -34,7 +34,7 @@ def uvicorn_for(app, **options):
 
 
 @asynccontextmanager
-async def mount(k, host, **options):
+async def mount(k, host, message_bytes=32 * 1024 * 1024, **options):
     """As `kernel.serve`, for Trio code. Under uvicorn, that code must be a guest of asyncio."""
     app, agent = FastAPI(), kernel.asgi(k, **options)
     app.mount(PREFIX, agent)
@@ -47,7 +47,7 @@ async def mount(k, host, **options):
                 return await hypercorn_on(listener, app, stop.wait)
             await aio.call(server.serve, [listener], side="asyncio")
 
-    server = uvicorn_for(app, ws_max_size=32 * 1024 * 1024)
+    server = uvicorn_for(app, ws_max_size=message_bytes)
     with plain_errors():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(run)

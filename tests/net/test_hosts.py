@@ -27,7 +27,9 @@ HOSTS = {
 
 
 def client_of(url, **options):
-    return httpx.Client(base_url=url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60, **options)
+    return httpx.Client(
+        base_url=url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60, **options
+    )
 
 
 def call(client, method, **params):
@@ -82,10 +84,14 @@ def test_a_reader_that_has_stalled_does_not_keep_uvicorn_from_stopping(tmp_path)
 @pytest.mark.parametrize("host", ["trio", pytest.param("uvicorn", marks=pytest.mark.slow)])
 def test_the_conversation_in_the_guide(tmp_path, host):
     require(shutil.which("curl"), "curl")
-    script = "".join(re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/guides/http.md").read_text(), re.M | re.S))
+    script = "".join(
+        re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/guides/http.md").read_text(), re.M | re.S)
+    )
     with HOSTS[host](tmp_path, DEMO) as server:
         env = environment(URL=server.http_url, no_proxy="*")
-        said = subprocess.run(["bash", "-e"], input=script, env=env, capture_output=True, text=True, timeout=120)
+        said = subprocess.run(
+            ["bash", "-e"], input=script, env=env, capture_output=True, text=True, timeout=120
+        )
     ids = [int(id) for id in re.findall(r"^id: (\d+)", said.stdout, re.M)]
     assert ids == list(range(1, len(ids) + 1)), said.stderr
     assert "Refunded $24.50" in json.loads(said.stdout.splitlines()[-1])["result"]["text"]
@@ -95,7 +101,9 @@ def test_the_conversation_in_the_guide(tmp_path, host):
 def nginx(directory, upstream):
     """With nginx's defaults, which buffer responses."""
     path = directory / "nginx.sock"
-    temporary = "".join(f"{kind}_temp_path {directory};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    temporary = "".join(
+        f"{kind}_temp_path {directory};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
     (directory / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {directory}/pid; events {{}} http {{ access_log off; {temporary}"
         f"server {{ listen unix:{path}; location / {{ proxy_pass {upstream}/; }} }} }}"

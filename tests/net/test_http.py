@@ -51,6 +51,7 @@ async def test_only_the_consoles_files_are_served(tmp_path, monkeypatch):
         ("GET / HTTP/1.1\r\nX: " + "x" * 200_000, 431),
         (upgrade("/elsewhere"), 404),
         (upgrade("/"), 401),
+        (upgrade("/").replace("GET", "HEAD"), 401),
         (upgrade("/", Sec_WebSocket_Protocol="bearer.%%%é"), 401),
         (upgrade(Connection="close"), 400),
         (upgrade(Sec_WebSocket_Version="8"), 426),

@@ -13,7 +13,8 @@ from kernel.net.client import connect
 from kernel.net.errors import Unreachable
 from kernel.net.server.connection import Protocol
 from kernel.net.wire import WHOLE_BYTES
-from tests.net.harness import TOKEN, raw, relayed, request, served
+from tests.net.harness import TOKEN, agent, on_hosts, raw, relayed, request, served
+from tests.net.mounted import mount
 
 
 def buffered(server):
@@ -199,3 +200,19 @@ async def test_leaving_the_server_flushes_outboxes_and_waits_for_no_stalled_peer
         with pytest.raises(ConnectionClosed):
             await late.receive()
         assert late.socket.closed.code == 1001
+
+
+@on_hosts("uvicorn")
+async def test_a_request_over_the_web_servers_own_limit_fails_and_is_not_sent_for_ever():
+    async with (
+        kernel.open_kernel(agent, store=":memory:") as k,
+        mount(k, "uvicorn", message_bytes=10_000) as server,
+        connect(server.url, token=server.token) as client,
+    ):
+        session = await client.session()
+        with pytest.raises(kernel.LimitExceeded, match="web server's limit"):
+            await session.send("x" * 20_000)
+        assert (await session.wait(await session.send("hi"))).text == "echo hi"
+        with pytest.raises(kernel.NotAuthorized, match="ends in a slash"):
+            async with connect(server.url.rstrip("/"), token=server.token):
+                pass

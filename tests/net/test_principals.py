@@ -39,6 +39,7 @@ def anyones(*actions):
 PEOPLE = {
     "ann": Principal("ann", agents=["shop"]),
     "mia": Principal("mia", anyones("read", "answer", "revoke"), roles=["manager"]),
+    "buyer": Principal("buyer", agents=["sales"]),
     "auditor": Principal("auditor", anyones("read")),
     "bank": Principal("bank", anyones("signal"), roles=["bank"]),
     # A rule from before there were other ways to change a session.
@@ -79,7 +80,9 @@ async def test_an_approver_finds_and_corrects_what_its_owner_cannot_approve():
         assert (await session.snapshot()).allowed == ["refund"]
         await reviewing.revoke("refund")
         turn_id = await session.send("refund")
-        await reviewing.answer((await first(session, kernel.AskOpened, turn_id=turn_id)).ask_id, False, "Twice?")
+        await reviewing.answer(
+            (await first(session, kernel.AskOpened, turn_id=turn_id)).ask_id, False, "Twice?"
+        )
         assert "Twice?" in (await session.wait(turn_id)).output
 
 
@@ -110,12 +113,20 @@ async def test_a_rule_that_refuses_old_changes_refuses_their_new_forms():
     async with shops() as (k, server), raw(server, "guest") as guest:
         session = await k.session("s")
         turn_id = (await session.wait(await session.send("hi"))).id
-        for method, params in {"rewind": {"turn_id": turn_id}, "update": {"title": "x"}, "revoke": {"tool": "t"}}.items():
+        for method, params in {
+            "rewind": {"turn_id": turn_id},
+            "update": {"title": "x"},
+            "revoke": {"tool": "t"},
+        }.items():
             assert await guest.error(method, session="s", **params) == "not_authorized"
 
 
 async def test_a_principal_starts_only_its_own_agents():
-    async with shops() as (k, server), connect(server.url, token="ann") as ann, connect(server.url, token=TOKEN) as op:
+    async with (
+        shops() as (k, server),
+        connect(server.url, token="ann") as ann,
+        connect(server.url, token=TOKEN) as op,
+    ):
         assert (ann.agents, op.agents, op.roots) == (["shop"], ["shop", "sales"], list(k.roots))
         with pytest.raises(kernel.NotAuthorized, match="sales"):
             await ann.session(agent="sales")
@@ -123,7 +134,8 @@ async def test_a_principal_starts_only_its_own_agents():
             await op.session(agent="nobody")
         session = await op.session(agent="sales")
         assert (await session.wait(await session.send("hi"))).output == "sales"
-        assert await op.metrics() and "# TYPE" in await k.metrics()
+        async with connect(server.url, token="buyer") as buyer:
+            assert (await (await buyer.session()).info()).agent == "sales"
 
 
 async def test_editing_scheduling_and_files():
@@ -139,7 +151,8 @@ async def test_editing_scheduling_and_files():
             await session.rewind(turn_id)
         await session.send("later", at=4e9)
         assert [(turn.input, turn.due) for turn in (await session.snapshot()).turns] == [("later", 4e9)]
-        async with web(server) as operator:
+        async with web(server) as operator, connect(server.url, token=TOKEN) as remote:
+            assert "# TYPE" in await remote.metrics()
             response = await operator.get("/metrics")
         assert response.headers["content-type"].startswith("text/plain") and "# TYPE" in response.text
 
@@ -152,16 +165,23 @@ async def test_a_listing_under_a_rule_looks_at_few_rows_a_request_and_names_no_h
         asked.append(name)
         return owner == "ann"
 
-    async with served(authorize=lambda token: Principal("ann", allows)) as (k, server), raw(server, "t") as wire:
+    async with (
+        served(authorize=lambda token: Principal("ann", allows)) as (k, server),
+        raw(server, "t") as wire,
+    ):
         for number in range(100):
-            await k.session(f"secret{number}" if number % 45 else f"s{number}", principal="bob" if number % 45 else "ann")
+            await k.session(
+                f"secret{number}" if number % 45 else f"s{number}", principal="bob" if number % 45 else "ann"
+            )
         names, page = [], {"next": None}
         while not names or page["next"] is not None:
             asked.clear()
             page = await wire.call("sessions", after=page["next"], limit=5, paged=True)
             assert len(asked) <= 15 and "secret" not in str(page)
             names += [info["name"] for info in page["items"]]
-        assert names == ["s90", "s45", "s0"] == [info["name"] for info in await wire.call("sessions", limit=5)]
+        assert (
+            names == ["s90", "s45", "s0"] == [info["name"] for info in await wire.call("sessions", limit=5)]
+        )
         async with connect(server.url, token="t") as client:
             assert [info.name for info in await client.sessions(limit=5)] == names
 

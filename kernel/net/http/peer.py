@@ -22,7 +22,7 @@ class HttpPeer:
         self.opening = b""
         self._stream, self._on_trust = stream, on_trust
         self._parser = h11.Connection(h11.SERVER, HEAD_BYTES)
-        self._trusted = False
+        self._trusted = self._head_only = False
 
     def reuse(self) -> bool:
         """Get ready for another request, if there can be one."""
@@ -37,6 +37,7 @@ class HttpPeer:
             self.opening += await self._receive(HEAD_BYTES)
         if not isinstance(event, h11.Request):
             raise ClientGone
+        self._head_only = event.method == b"HEAD"
         path, _, query = event.target.partition(b"?")
         return Request.of(event.method.decode(), unquote(path), query, event.headers)
 
@@ -58,7 +59,7 @@ class HttpPeer:
             if not self._trusted or self._parser.their_state is not h11.DONE:
                 headers = [*headers, (b"connection", b"close")]
             events.append(h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase))
-        if data:
+        if data and not self._head_only:
             events.append(h11.Data(data))
         if not more:
             events.append(h11.EndOfMessage())

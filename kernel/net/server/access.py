@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -73,6 +74,10 @@ class Access:
     ) -> LocalSession:
         """Open a session for reading, or create it. With no name, it gets a fresh one."""
         name, refusal = name_or_new(name), None
+        if create and agent is None and self.principal.agents is not None:
+            with suppress(UnknownSession):
+                return await self.session(name, "read")
+            agent = next(iter(self.agents), None)  # Its own default, which may not be the kernel's.
         try:
             if create:
                 await self.check_create(name, agent)

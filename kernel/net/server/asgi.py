@@ -17,6 +17,8 @@ from .uvicorn import Uvicorn
 
 # How often it looks whether the server has been told to stop, while any request is open.
 LOOK_SECONDS = 0.2
+# How long a request then gets to finish. The kernel's drain cannot begin until all have.
+PARTING_SECONDS = 1
 
 
 class AsgiApp:
@@ -25,7 +27,7 @@ class AsgiApp:
         self._service = service
         self._thread = threading.get_ident()
         self._uvicorn = Uvicorn()
-        self._requests = 0
+        self._requests: set[trio.CancelScope] = set()
         self._looking = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -37,6 +39,8 @@ class AsgiApp:
                 await send({"type": f"{kind}.complete"})
             return await send({"type": "lifespan.shutdown.complete"})
         host = Host(receive, send)
+        if self._service.stopping:
+            self._service.stopping = self._uvicorn.stopping  # Another server may have taken it over.
         try:
             await self._serve(request_of(scope), host)
         finally:
@@ -54,14 +58,15 @@ class AsgiApp:
             # The console's addresses are relative, as this one is, so that a proxy may add to the path.
             location = f"./{quote(request.scope['path'].rpartition('/')[2])}/"
             return await exchange.write(head_of(Response(307), {"location": location}), b"", more=False)
-        self._requests += 1
         if not self._looking:
             self._looking = True
             trio.lowlevel.spawn_system_task(self._look_for_stop)
-        try:
-            await self._service.answer(request, exchange)
-        finally:
-            self._requests -= 1
+        with trio.CancelScope() as scope:
+            self._requests.add(scope)
+            try:
+                await self._service.answer(request, exchange)
+            finally:
+                self._requests.remove(scope)
 
     async def _websocket(self, request: Request, host: Host) -> None:
         await host.receive()
@@ -79,5 +84,7 @@ class AsgiApp:
                 await trio.sleep(LOOK_SECONDS)
                 if self._uvicorn.stopping:
                     self._service.stop()
+                    for scope in self._requests:
+                        scope.deadline = min(scope.deadline, trio.current_time() + PARTING_SECONDS)
         finally:
             self._looking = False

@@ -70,17 +70,17 @@ class Service:
                 await self._route(request, exchange, sharing)
             except KernelError as error:
                 log.info("refused a request: %s", error)
-                await self._respond(request, exchange, error_response(error), sharing)
+                await self._respond(exchange, error_response(error), sharing)
         except* ClientGone:
             pass
 
     async def _route(self, request: Request, exchange: Exchange, sharing: Mapping[str, str]) -> None:
         found = {r.method: (r, match) for r in self._routes if (match := r.pattern.fullmatch(request.path))}
         if not found:
-            return await self._respond(request, exchange, self._open_page(request), sharing)
+            return await self._respond(exchange, self._open_page(request), sharing)
         self._origins.check(request)
         if request.method == "OPTIONS":
-            return await self._respond(request, exchange, preflight(request, ", ".join(found)), sharing)
+            return await self._respond(exchange, preflight(request, ", ".join(found)), sharing)
         if request.method not in found:
             raise _wrong_method(", ".join(found))
         access = Access(self._kernel, await self._credentials.identify(request))
@@ -131,7 +131,7 @@ class Service:
                 raise access.public(error) from None
             del body
             if not isinstance(response.body, Stream):
-                return await self._respond(request, exchange, response, sharing)
+                return await self._respond(exchange, response, sharing)
         finally:
             allowance.end_request(size)
         writer = Writer(exchange, head_of(response, sharing), limits.silence_seconds)
@@ -156,12 +156,10 @@ class Service:
             if counted:
                 allowance.end_watch()
 
-    async def _respond(
-        self, request: Request, exchange: Exchange, response: Response, sharing: Mapping[str, str]
-    ) -> None:
+    async def _respond(self, exchange: Exchange, response: Response, sharing: Mapping[str, str]) -> None:
         assert isinstance(response.body, bytes)
         writer = Writer(exchange, head_of(response, sharing), self.limits.silence_seconds)
-        await writer.write(b"" if request.method == "HEAD" else response.body, more=False)
+        await writer.write(response.body, more=False)
 
     # WebSockets
 

@@ -48,7 +48,8 @@ class Streaming:
 
     async def _write_body(self) -> None:
         try:
-            await self._stream.run(self._writer.write)
+            with plain_errors():
+                await self._stream.run(self._writer.write)
         except ClientGone:
             raise
         except Exception as error:
