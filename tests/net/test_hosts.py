@@ -105,7 +105,8 @@ def nginx(directory, upstream):
         f"{kind}_temp_path {directory};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (directory / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {directory}/pid; events {{}} http {{ access_log off; {temporary}"
+        f"daemon off; master_process off; pid {directory}/pid; events {{}}"
+        f"http {{ access_log off; {temporary}"
         f"server {{ listen unix:{path}; location / {{ proxy_pass {upstream}/; }} }} }}"
     )
     program = require(shutil.which("nginx") or shutil.which("/usr/sbin/nginx"), "nginx")

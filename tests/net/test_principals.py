@@ -140,7 +140,7 @@ async def test_a_principal_starts_only_its_own_agents():
 
 async def test_editing_scheduling_and_files():
     file = kernel.File("résumé 1.pdf", "application/pdf", b"%PDF\0")
-    async with shops() as (k, server), connect(server.url, token="ann") as ann, raw(server, "ann") as wire:
+    async with shops() as (_, server), connect(server.url, token="ann") as ann, raw(server, "ann") as wire:
         session = await ann.session("s")
         turn_id = (await session.wait(await session.send("one", files=[file], at=1))).id
         assert await session.files(turn_id) == [file]

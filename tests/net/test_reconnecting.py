@@ -223,11 +223,13 @@ async def test_a_cursor_that_the_store_never_issued_is_an_error(autojump_clock):
                 await anext(events)
 
 
-async def test_an_event_that_this_client_cannot_read_is_an_error_and_not_a_loop(autojump_clock, monkeypatch):
+async def test_an_unknown_event_is_passed_over_and_a_misshapen_one_is_an_error(autojump_clock, monkeypatch):
     monkeypatch.delitem(codec._CLASSES, "text_added")
     async with relayed() as (_, relay), relay.connect() as client:
         session = await client.session()
-        with pytest.raises(kernel.InvalidInput, match="text_added"), trio.fail_after(100):
+        assert (await session.wait(await session.send("hi"))).status == "completed"
+        monkeypatch.setitem(codec._CLASSES, "text_added", kernel.CallOpened)
+        with pytest.raises(kernel.InvalidInput, match="newer than this client"), trio.fail_after(100):
             await session.wait(await session.send("hi"))
         assert relay.states == ["connected"]
 
