@@ -60,7 +60,8 @@ async def _serve(args: Namespace, on_ready: Callable[[], None]) -> None:
         roots=args.root,
         limits=limits,
         max_attempts=args.max_attempts,
-        **{name: value for name in ("retention", "show_errors") if (value := getattr(args, name))},
+        retention=args.retention,
+        show_errors=args.show_errors,
     ) as k:
         try:
             token = tokens.given_token() or (
