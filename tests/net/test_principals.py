@@ -1,5 +1,7 @@
 """Roles, the inbox, listings under a rule, and the methods for waiting, editing and approving."""
 
+import itertools
+
 import attrs
 import pytest
 import trio
@@ -7,6 +9,7 @@ import trio
 import kernel
 from kernel import Principal, connect
 from kernel.net.server import listing
+from kernel.runtime.environment import Environment
 from tests.net.harness import TOKEN, raw, relayed, request, served, web
 from tests.support import first
 
@@ -68,7 +71,7 @@ async def test_an_approver_finds_and_corrects_what_its_owner_cannot_approve():
         assert (ask.session, ask.owner, ask.approver, ask.tool) == ("anns", "ann", "manager", "refund")
         assert await ann.asks(answerable=True) == await auditor.asks(answerable=True) == []
         assert await mia.asks(answerable=True) == await auditor.asks() == await k.asks()
-        assert await mia.asks(after=(await mia.asks(limit=1))[0].cursor) == [ask]
+        assert await mia.asks(after=(await mia.asks(limit=1))[0].cursor) == (await k.asks())[1:] != []
         assert [info.name for info in await ann.sessions(status="waiting")] == ["anns"]
         with pytest.raises(kernel.NotAuthorized):
             await session.answer(ask.id, True)
@@ -92,7 +95,7 @@ async def test_the_inbox_says_which_asks_are_mine_and_roles_cannot_be_claimed():
             session = await k.session(text, principal="ann")
             await session.send(text)
             await first(session, kernel.AskOpened)
-        asks = await ann.call("asks")
+        asks = sorted(await ann.call("asks"), key=lambda ask: ask["may_answer"])
         assert [(ask["title"], ask["may_answer"]) for ask in asks] == [("refund", False), ("confirm", True)]
         answer = {"session": "refund", "ask_id": asks[0]["id"], "value": True}
         assert await ann.error("answer", **answer, roles=["manager"]) == "invalid_input"
@@ -130,7 +133,7 @@ async def test_a_principal_starts_only_its_own_agents():
         assert (ann.agents, op.agents, op.roots) == (["shop"], ["shop", "sales"], list(k.roots))
         with pytest.raises(kernel.NotAuthorized, match="sales"):
             await ann.session(agent="sales")
-        with pytest.raises(kernel.InvalidInput, match="nobody"):
+        with pytest.raises(kernel.UnknownAgent, match="nobody"):
             await op.session(agent="nobody")
         session = await op.session(agent="sales")
         assert (await session.wait(await session.send("hi"))).output == "sales"
@@ -159,7 +162,8 @@ async def test_editing_scheduling_and_files():
 
 async def test_a_listing_under_a_rule_looks_at_few_rows_a_request_and_names_no_hidden_one(monkeypatch):
     monkeypatch.setattr(listing, "SCANNED_ROWS", 10)
-    asked = []
+    ticks, asked = itertools.count(), []
+    monkeypatch.setattr(Environment, "stamp", lambda self: float(next(ticks) // 3))  # Some are tied.
 
     def allows(action, name, owner):
         asked.append(name)

@@ -3,6 +3,7 @@ import json
 import attrs
 import pytest
 import trio
+import trio.testing
 
 import kernel
 from kernel.models import Scripted, ToolCall
@@ -231,9 +232,49 @@ async def test_an_answer_counts_while_the_restarted_turn_has_yet_to_ask_again(tm
         id = inner(await peer.expect("interaction_required"))["interactionId"]
     async with serving(agent, tmp_path / "s.db") as (_, url), connected(url) as peer:
         await peer.create(conversationId=name)
+        assert inner(await peer.expect("interaction_required"))["interactionId"] == id
         await peer.ask("submit_interaction", interactionId=id, values={"value": 3})
         replayed.set()
         assert await peer.finish() == ("3", "3")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_turn_that_wakes_shows_nothing_twice(tmp_path, restart):
+    @kernel.tool(confirm=True)
+    async def pay() -> str:
+        return "Paid."
+
+    async def agent(turn):
+        await turn.think("Hm.")
+        await turn.say("One moment. ")
+        await turn.say(f"{await turn.call(pay)} Attempt {turn.attempt}.")
+
+    async def approve(peer):
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        await peer.ask("confirm_tool_action", approved=True)
+        frames = await peer.until("eventual_response")
+        assert [frame["type"] for frame in frames] == ["stream_chunk", "stream_token", "eventual_response"]
+        assert frames[1]["token"].startswith("Paid. Attempt")
+
+    limits = kernel.Limits(dormant_seconds=0)
+    async with serving(agent, tmp_path / "s.db", limits) as (_, url), connected(url) as peer:
+        name = await peer.create()
+        await peer.begin()
+        await peer.expect("stream_reasoning", "stream_token", "write_confirmation_required", "stream_chunk")
+        if not restart:
+            return await approve(peer)
+    async with serving(agent, tmp_path / "s.db") as (_, url), connected(url) as peer:
+        await peer.create(conversationId=name)
+        await peer.expect("stream_token", "write_confirmation_required", "stream_chunk")
+        await approve(peer)
+
+
+async def test_a_card_lasts_the_protocols_five_minutes():
+    async with talking(assistant(ASK_EMAIL, "ok"), supports=["identity_form"]) as (k, _, peer):
+        await peer.begin()
+        await peer.expect("interaction_required")
+        (ask,) = await k.asks()
+        assert ask.expires_at - ask.opened_at == pytest.approx(300, abs=1)
 
 
 async def test_values_past_the_limit_are_refused_before_they_are_reviewed():

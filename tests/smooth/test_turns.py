@@ -118,7 +118,8 @@ async def test_calls_reasoning_and_usage():
     whole, long, raised, invalid, aside = (chunk["toolResult"] for chunk in chunks[1::2])
     assert json.loads(whole["result"]) == {"text": "x" * 1000}
     assert long["result"].endswith("… (2,000,011 bytes in all)")
-    assert raised == {"name": "work", "isError": True, "result": "Error: ValueError: no size"}
+    assert raised["isError"] and raised["result"].startswith("Error: ValueError")
+    assert "no size" not in raised["result"]
     assert invalid["isError"]
     assert aside == {"name": "helper", "isError": False, "result": "ASIDE"}
 

@@ -5,14 +5,14 @@ import random
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import get_args
 
 import trio
 
 from ... import aio
 from ...core import values
-from ...core.codec import from_json, to_json
-from ...core.commands import Command, Send, SetDirectory, Signal
+from ...core.codec import from_json
+from ...core.command_codec import command_to_json
+from ...core.commands import Command, Send, Signal
 from ...core.errors import InvalidInput, UnknownSession
 from ...core.records import Ask, File, Image, SessionInfo, SessionStatus, Snapshot
 from ...core.values import Json, check_count, check_name
@@ -24,11 +24,6 @@ from .supervisor import Address, Dial, State, Supervisor
 
 PATIENCE_SECONDS = 60
 
-# A command's fields are its method's parameters.
-_METHODS: dict[type, str] = {kind: kind.__name__.lower() for kind in get_args(Command)} | {
-    SetDirectory: "set_directory"
-}
-_FREE_FORM = {"metadata", "value", "args"}
 _SET_BY_SERVER = {"principal", "roles", "inner"}
 
 
@@ -43,14 +38,12 @@ class RemoteSession(Session):
     async def execute(self, command: Command) -> Json:
         limits = self._supervisor.limits
         command.check(limits)
-        params = to_json(command)
-        for name in _FREE_FORM & params.keys():
-            params[name] = values.copy(params[name], name, limits.message_bytes)
+        method, params = command_to_json(command, limits.message_bytes)
         for name in _SET_BY_SERVER & params.keys():
             del params[name]
         if isinstance(command, Send | Signal) and command.key is None:
             params["key"] = self._kernel._new_id()  # So that it can be sent again.
-        result = await self._call(_METHODS[type(command)], **params)
+        result = await self._call(method, **params)
         return result["turn_id"] if isinstance(command, Send) else None
 
     def subscribe(self, *, after: int | None = None, turn: str | None = None) -> RemoteSubscription:

@@ -66,7 +66,7 @@ def keepalive(request_id: str) -> bytes:
     return _message("keepalive", request_id, {"requestId": request_id})
 
 
-def token(request_id: str, text: str, type: str = "stream_token") -> bytes:
+def token(request_id: str, text: str, type: str) -> bytes:
     return _message(type, request_id, {"requestId": request_id, "token": text}, token=text)
 
 

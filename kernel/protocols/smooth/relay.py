@@ -38,7 +38,7 @@ class Relay:
         self._send = connection.send
         self._stream = stream
         self._after: int | None = None
-        self._text = Retelling()
+        self._text, self._reasoning = Retelling(), Retelling()
         # Calls that the client has not heard of yet, because the protocol puts a call's prompt first.
         self._untold: set[str] = set()
         self._asks: dict[str, AskState] = {}
@@ -97,24 +97,27 @@ class Relay:
                 self._say(self._text.add(event.text))
             case e.TurnAccepted():
                 return self._hold(TurnState.begin(event))
-            case e.TurnStarted() if self._turn.record.text:
+            case e.TurnStarted() if event.attempt > 1:
                 self._text.take_back(self._turn.record.text)
+                self._reasoning.take_back(self._turn.record.reasoning)
             case e.CallOpened():
                 self._untold.add(event.call_id)
             case e.CallStarted():
                 self._started(self._turn.calls[event.call_id])
-            case e.TextRemoved(slice=None) if event.text:
-                self._text.take_back(self._turn.record.text[-event.text :])
-            case e.ReasoningAdded(slice=None) if self._stream:
-                self._send(outgoing.token(self.request_id, event.text, "stream_reasoning"))
+            case e.TextRemoved(slice=None):
+                text, reasoning = self._turn.record.text, self._turn.record.reasoning
+                self._text.take_back(text[len(text) - event.text :])
+                self._reasoning.take_back(reasoning[len(reasoning) - event.reasoning :])
+            case e.ReasoningAdded(slice=None):
+                self._say(self._reasoning.add(event.text), "stream_reasoning")
             case e.AskOpened(kind="interaction"):
                 # An answer given between attempts may turn out to break the agent's rules.
                 self._answered.discard(event.ask_id)
         self._turn.apply(event)
 
-    def _say(self, text: str) -> None:
+    def _say(self, text: str, type: str = "stream_token") -> None:
         if text and self._stream:
-            self._send(outgoing.token(self.request_id, text))
+            self._send(outgoing.token(self.request_id, text, type))
 
     def _end(self, event: e.TurnEnded) -> None:
         if event.status == "completed":
