@@ -53,6 +53,7 @@ AGENTS = {
     "process": process_agent,
     "forking": forking_agent,
     "acp": lambda command: kernel.AcpAgent(command),
+    "approved acp": lambda options: kernel.AcpAgent(**options),
     "mcp": lambda server: mcp_agent(kernel.McpServer(server, confirm=False)),
 }
 
@@ -63,6 +64,8 @@ async def main(sort, command, text, until):
         turn_id = await session.send(text)
         async with session.subscribe(turn=turn_id) as events:
             async for event in events:
+                if sort.startswith("approved") and isinstance(event, kernel.AskOpened):
+                    await session.answer(event.ask_id, True)
                 if type(event).__name__ == until:
                     print(turn_id, flush=True)
                     await trio.sleep_forever()

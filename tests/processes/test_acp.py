@@ -411,3 +411,72 @@ async def test_the_example_server_answers_and_stops_on_ctrl_c(reports, tmp_path)
         server.kill()
         await server.stdout.aclose()
     assert not alive(*pids(reports))
+
+
+# As opencode reports one.
+SHELL = (
+    "call('a', title='bash', rawInput={'cwd': '.'});"
+    "call('a', 'tool_call_update', status='in_progress', title='ls', rawInput={'command': 'ls'});"
+)
+
+
+async def test_a_call_has_its_final_arguments_and_has_not_started_while_it_asks(boot):
+    async with boot() as (_, session):
+        (call,) = (
+            await run(session, SHELL + "call('a', 'tool_call_update', status='completed'); end()")
+        ).calls
+        assert (call.name, call.args, call.status) == ("bash", {"command": "ls"}, "completed")
+        turn_id = await session.send(SHELL + "ask('a'); read(); read(); end()")
+        await first(session, kernel.AskOpened)
+        await session.cancel(turn_id)
+        assert [call.status for call in (await session.wait(turn_id)).calls] == ["skipped"]
+
+
+async def test_separate_messages_do_not_run_together(boot):
+    chunk = "update('agent_message_chunk', messageId='{}', content={{'type': 'text', 'text': '{}'}});".format
+    script = "say('A'); say('a'); call('x'); say('B\\n');" + chunk(1, "b") + chunk(2, "C") + chunk(2, "c")
+    async with boot() as (_, session):
+        assert (await run(session, script + "call('y'); say(''); end()")).text == "Aa\n\nB\nb\n\nCc"
+
+
+@pytest.mark.parametrize("ending", ["stop", "crash", "restart"])
+async def test_an_agent_that_resumes_is_still_told_what_was_cut_off(boot, reports, tmp_path, ending):
+    last = "die('')" if ending == "crash" else "wedge()"
+    script = f"restarted or (call('a', title='Deploy', status='in_progress'), say('so far'), {last}); end()"
+    async with boot("resume", store=tmp_path / "s.db") as (_, session):
+        turn_id = await session.send(script)
+        await first(session, kernel.TextAdded)
+        if ending != "restart":
+            await (session.cancel if ending == "stop" else session.wait)(turn_id)
+    async with boot("resume", store=tmp_path / "s.db") as (_, session):
+        await run(session, HELLO)
+        await run(session, HELLO)
+    assert '"Deploy","arguments":{},"status":"cut off while it ran' in prompts(reports)[1]
+    assert prompts(reports)[-1] == HELLO and len(sent(reports, "session/new")) == 1
+
+
+async def test_silence_has_a_deadline_unless_a_call_runs_or_a_question_is_open(boot, reports, mock_clock):
+    mock_clock.rate = 1
+    script = (
+        "ask('a'); choice(); report(running=1); open('go').read();"
+        "call('a', 'tool_call_update', status='completed'); say('then'); wedge()"
+    )
+
+    async def hours_pass():
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        mock_clock.jump(7200)
+        await trio.testing.wait_all_tasks_blocked(0.05)
+
+    os.mkfifo(go := os.path.join(os.path.dirname(reports.path), "go"))
+    async with boot() as (_, session):
+        turn_id = await session.send(script)
+        ask = await first(session, kernel.AskOpened)
+        await hours_pass()
+        await session.answer(ask.ask_id, True)
+        await reports.next("running")
+        await hours_pass()
+        await trio.Path(go).write_text("")
+        await first(session, kernel.TextAdded)
+        await hours_pass()
+        assert "sent nothing for 900 s" in (await session.wait(turn_id)).error
+        await gone(*pids(reports))

@@ -31,7 +31,8 @@ DEFINITIONS = {
 @pytest.fixture
 def sdk():
     require(
-        SDK.is_dir() and shutil.which("node"), "Node.js with @agentclientprotocol/sdk (see docs/processes.md)"
+        SDK.is_dir() and shutil.which("node"),
+        "Node.js with @agentclientprotocol/sdk (named by TURN_KERNEL_ACP_SDK)",
     )
     return SDK
 

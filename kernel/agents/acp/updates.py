@@ -53,7 +53,7 @@ class Call:
         """Some agents never send the input, and say what a call does only in its title and places."""
         if (given := self.fields.get("rawInput")) is not None:
             return given
-        title = {"title": self.title} if self.title != self.name else {}
+        title = {"title": self.title} if self.title != self.name and "name" not in self.fields else {}
         return title | ({"locations": places} if (places := self.fields.get("locations")) else {})
 
     @property
