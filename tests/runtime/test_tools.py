@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, NewType
 
 import attrs
+import pydantic
 import pytest
 import trio
 import trio.testing
@@ -161,3 +162,55 @@ async def test_a_call_that_waits_for_a_thread_has_not_started():
             "interrupted",
             "skipped",
         ]
+
+
+class Order(pydantic.BaseModel):
+    count: int = pydantic.Field(le=50)
+    due: date
+
+    @pydantic.field_validator("count")
+    @classmethod
+    def lucky(cls, count):
+        if count == 13:
+            raise KeyError("hunter2")
+        return count
+
+
+async def test_a_model_is_a_form_an_argument_a_result_and_an_output_across_a_restart(tmp_path):
+    seen = []
+
+    @kernel.tool
+    def book(order: Order) -> dict[int, Order]:
+        return {7: order}
+
+    async def agent(turn):
+        seen.append(await turn.call(book, {"order": await turn.ask("What?", Order)}))
+        await turn.confirm("Done?")
+        return seen[-1][7]
+
+    answer = {"count": 2, "due": "2030-05-01"}
+    async with kernel.open_kernel(agent, store=tmp_path / "s.db") as k:
+        session = await k.session("s")
+        turn_id = await session.send("go")
+        form = await first(session, kernel.AskOpened)
+        for count, words in [(51, "count: 51 is greater"), (13, "KeyError")]:
+            with pytest.raises(kernel.InvalidAnswer, match=words) as caught:
+                await session.answer(form.ask_id, answer | {"count": count})
+            assert "hunter2" not in str(caught.value)
+        await session.answer(form.ask_id, answer)
+        last = await first(session, kernel.AskOpened, prompt="Done?")
+    async with kernel.open_kernel(agent, store=tmp_path / "s.db") as k:
+        session = await k.session("s")
+        await session.answer(last.ask_id, True)
+        assert (await session.wait(turn_id)).output == answer
+    assert seen == [{7: Order(**answer)}] * 2
+
+
+async def test_a_validators_bug_fails_the_call_without_its_text():
+    @kernel.tool
+    def book(order: Order) -> None: ...
+
+    args = {"order": {"count": 13, "due": "2030-05-01"}}
+    async with kernel.open_kernel(lambda turn: turn.call(book, args), store=":memory:") as k:
+        record = await run(await k.session("s"))
+    assert record.calls[0].status == "failed" and "KeyError" in record.error and "hunter2" not in repr(record)
