@@ -38,7 +38,7 @@ class Disk:
     ) -> None:
         self._store, self._random, self._crash, self._stored = store, random, crash, stored
         self._planned: dict[tuple[int, Moment], Fault] = {}
-        self._commits = 0
+        self.commits = 0  # How many have begun.
         self._stall: trio.Event | None = None
         self.dead = False
         self.failed = False  # For the journal, which stops the kernel. A fork fails alone.
@@ -46,7 +46,7 @@ class Disk:
 
     def plan(self, fault: Fault, moment: Moment, *, skip: int = 0) -> None:
         """Let `skip` commits pass, and strike just before or after the next one becomes durable."""
-        self._planned[self._commits + 1 + skip, moment] = fault
+        self._planned[self.commits + 1 + skip, moment] = fault
 
     @property
     def stalled(self) -> bool:
@@ -72,8 +72,8 @@ class Disk:
         return await self.commit(partial(self.write, appends))
 
     async def commit(self, write: Callable[[], Awaitable[T]]) -> T:
-        self._commits += 1
-        number = self._commits
+        self.commits += 1
+        number = self.commits
         await self.travel((number, "before"))
         result = await write()
         await self.travel((number, "after"))

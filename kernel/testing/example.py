@@ -4,17 +4,26 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..aio import on_trio
 from ..core import events as e
-from ..core.commands import Answer, Cancel, Command, Send
-from ..core.errors import BrokenInvariant, InvalidAnswer, InvalidInput, KernelClosed, StaleAsk, StoreError
+from ..core.commands import Answer, Cancel, Command, Send, Signal
+from ..core.errors import (
+    BrokenInvariant,
+    InvalidAnswer,
+    InvalidInput,
+    KernelClosed,
+    NoRunningTurn,
+    StaleAsk,
+    StoreError,
+)
 from ..core.values import Json
-from ..runtime.turns.turn import Agent
 from . import wording
 from .answers import Answers
+from .findings import Findings
 from .invariants import LogChecker, TurnView
 from .simulation import Node, Simulation
+from .trial import Check, Trial
 
-Setup = Callable[[], tuple[Agent, Callable[[], object]]]
 Action = Callable[[], str]  # It returns what it did, in plain words.
 
 SESSION = "fuzz"
@@ -22,7 +31,7 @@ MOST_STEPS = 30
 CALM_STEPS = 40  # For each input, to see its work through.
 WAITS = (1, 10, 600, 25 * 3600)
 # So that an agent that polls does not make a long wait slow. The rest of a wait is one jump.
-MOST_TIMERS = 200
+MOST_TIMERS = 50
 MOST_SETTLES = 5
 # Where a step stops short: 1 is just before its first commit, 2 just after, and so on. 0 is nowhere.
 PAUSES = sorted([0] * 44 + [*range(1, 13)] * 3 + [*range(13, 33)])
@@ -38,36 +47,34 @@ class Example:
 
     def __init__(
         self,
-        setup: Setup,
-        inputs: list[str],
-        seed: int,
+        trial: Trial,
         answers: Answers,
+        findings: Findings,
         number: Callable[[int], int],
         invent: Callable[[Json], Json],
     ) -> None:
-        match setup():
-            case (agent, check) if callable(agent) and callable(check):
-                self._agent, self._check = agent, check
-            case _:
-                raise InvalidInput("setup() must return two functions, (agent, check)")
-        self._answers, self._number, self._invent = answers, number, invent
-        self._unsent = list(enumerate(inputs))
-        self._most_calm_steps = CALM_STEPS * len(inputs)
+        (self._agent, check), *self._upgrades = trial.versions()
+        self._checks = [check, *(check for _, check in self._upgrades)]
+        self._answers, self._findings, self._number, self._invent = answers, findings, number, invent
+        self._signals = trial.signals
+        self._unsent = list(enumerate(trial.inputs))
+        self._most_calm_steps = CALM_STEPS * len(trial.inputs)
         self._unacknowledged: dict[int, Command] = {}  # By step.
         self._log = LogChecker()
+        self._upgraded: set[str] = set()  # The turns that were under way when the new code came.
         self._last_stored = "nothing"
         self._pause = 0
         self.steps: list[str] = []
-        self.endings: list[e.TurnEnded] = []
-        self.sim = Simulation(seed + number(100), on_event=self._stored)
-        self._node = self.sim.boot(self._agent)
+        findings.begin_example()
+        self.sim = Simulation(trial.seed + number(100), on_event=self._stored, loop=trial.loop)
+        self._node = self.sim.boot(self._agent, show_errors=True)
 
     def play(self) -> None:
         """Drawn steps. Each may stop at a commit, so that the next lands in the middle of its work."""
         self._step(self._send, self._pick_pause())
         for _ in range(MOST_STEPS):
             send = self._send if self._unsent else None
-            answer = self._answer if self._asks else None
+            answer = self._answer if self._asks else self._signal if self._awaited else None
             cancel, wait = (self._cancel, self._wait) if self._turns else (None, None)
             actions = (
                 self._crash,
@@ -79,7 +86,7 @@ class Example:
                 self._crash,
                 send,
                 answer,
-                answer,
+                self._signal if self._turns and (self._awaited or self._signals) else answer,
             )
             if not (choice := self._number(len(actions) + 3)):
                 break
@@ -112,7 +119,10 @@ class Example:
         for _ in range(steps):
             if self._node.disk.stalled or not (self._turns or self._unsent):
                 break
-            self._step(self._answer if self._asks else self._let_work if self._turns else self._send)
+            if self._asks or self._awaited:
+                self._step(self._answer if self._asks else self._signal)
+            else:
+                self._step(self._let_work if self._turns else self._send)
 
     def _step(self, action: Action, pause: int | None = None) -> None:
         hurried = self._node.disk.stalled and action not in (self._catch_up, self._wait)
@@ -123,7 +133,8 @@ class Example:
         self.steps.append(action() + when)
         if not any(self.sim.settle() for _ in range(MOST_SETTLES)):
             raise AssertionError("The agent spins without ever waiting. Does a loop swallow its errors?")
-        self._run_check()
+        for check in self._checks:
+            self._run_check(check)
 
     def _plan_pause(self) -> None:
         self._node.disk.heal()
@@ -132,9 +143,9 @@ class Example:
                 "stall", "before" if self._pause % 2 else "after", skip=(self._pause - 1) // 2
             )
 
-    def _run_check(self) -> None:
+    def _run_check(self, check: Check) -> None:
         try:
-            result = self._check()
+            result = check()
             if result is False:
                 raise AssertionError("check() returned False")
         except KeyboardInterrupt:
@@ -162,6 +173,13 @@ class Example:
         self._request(Answer(ask.ask_id, value))
         return f"decline {prompt}" if value is None else f"answer {prompt} with {value!r}"
 
+    def _signal(self) -> str:
+        """One that is awaited, or else one that comes early."""
+        names = self._awaited or list(self._signals)
+        name = names[self._number(len(names))]
+        self._request(Signal(name, self._signals.get(name), str(len(self.steps))))
+        return f"signal {wording.quote(name)}"
+
     def _cancel(self) -> str:
         turn = self._turns[self._number(len(self._turns))].accepted
         self._request(Cancel(turn.turn_id))
@@ -170,15 +188,13 @@ class Example:
     def _crash(self) -> str:
         self._node.crash()
         self.sim.settle()
-        self._reboot()
-        return "crash and restart the kernel"
+        return f"crash and {self._reboot()}"
 
     def _deploy(self) -> str:
         self._node.shut_down()
         self._node.disk.heal()
         self.sim.advance(5, timers=MOST_TIMERS)
-        self._reboot()
-        return "shut down cleanly and restart the kernel"
+        return f"shut down cleanly and {self._reboot()}"
 
     def _catch_up(self) -> str:
         return "let the kernel catch up"
@@ -187,7 +203,8 @@ class Example:
         return self._pass(WAITS[self._number(len(WAITS))], lambda: False)
 
     def _let_work(self) -> str:
-        return self._pass(WAITS[-1], lambda: bool(self._asks or not self._turns))
+        seconds = max([WAITS[-1], *((wait.until or 0) - self.sim.now() for wait in self._waits)])
+        return self._pass(seconds, lambda: bool(self._asks or self._awaited or not self._turns))
 
     def _pass(self, seconds: float, until: Callable[[], bool]) -> str:
         began = self.sim.now()
@@ -204,6 +221,16 @@ class Example:
     def _asks(self) -> list[e.AskOpened]:
         return [turn.asks[id].opened for turn in self._turns for id in sorted(turn.open_asks)]
 
+    @property
+    def _waits(self) -> list[e.WaitOpened]:
+        return [wait for turn in self._turns for wait in turn.open_waits.values()]
+
+    @property
+    def _awaited(self) -> list[str]:
+        """The signals that a turn waits for, and has not been sent."""
+        kept = [signal.name for turn in self._turns for signal in turn.signals.values()]
+        return [wait.name for wait in self._waits if wait.name is not None and wait.name not in kept]
+
     def _stored(self, node: Node, session: str, event: e.Event) -> None:
         before = self._log.turns.get(getattr(event, "turn_id", ""))
         for violation in self._log.feed(event):
@@ -211,20 +238,25 @@ class Example:
         if isinstance(event, e.TurnEvent):
             turn = before or self._log.turns[event.turn_id]
             self._last_stored = wording.stored(turn, event) or self._last_stored
-            if isinstance(event, e.TurnEnded):
-                self.endings.append(event)
-            elif isinstance(event, e.AskSettled) and event.outcome == "answered":
+            self._findings.note(turn, event, self.steps, upgraded=event.turn_id in self._upgraded)
+            if isinstance(event, e.AskSettled) and event.outcome == "answered":
                 self._answers.accepted(turn.asks[event.ask_id].opened, event.value)
 
-    def _reboot(self) -> None:
-        self._node = self.sim.boot(self._agent)
+    def _reboot(self) -> str:
+        upgrading = self._upgrades and self._number(3) < 2
+        if upgrading:
+            self._agent, _ = self._upgrades.pop()
+            self._upgraded = {turn.accepted.turn_id for turn in self._turns if turn.attempts}
+        self._node = self.sim.boot(self._agent, show_errors=True)
         self._plan_pause()
         self.sim.start(self._execute, self._node, list(self._unacknowledged.items()))
+        return "restart the kernel" + (" with the new code" if upgrading else "")
 
     def _request(self, command: Command) -> None:
         self._unacknowledged[len(self.steps)] = command
         self.sim.start(self._execute, self._node, [(len(self.steps), command)])
 
+    @on_trio
     async def _execute(self, node: Node, commands: list[tuple[int, Command]]) -> None:
         with suppress(KernelClosed, StoreError):
             for step, command in commands:
@@ -235,6 +267,6 @@ class Example:
                     self.steps[step] += ", which is refused"
                     if ask is not None:
                         self._answers.refused(ask, error)
-                except StaleAsk:
+                except (StaleAsk, NoRunningTurn):
                     self.steps[step] += ", too late"
                 del self._unacknowledged[step]

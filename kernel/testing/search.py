@@ -1,25 +1,25 @@
 """The search behind `fuzz`: examples that Hypothesis draws and shrinks, then a crash at each commit."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
 
 from ..core.values import Json
 from .answers import Answers
-from .example import CheckFailed, Example, Setup
+from .example import CheckFailed, Example
+from .findings import Findings
 from .instances import draw_instance
+from .trial import Trial
 
 T = TypeVar("T")
 
 # After its first ten examples Hypothesis mostly makes near copies of them.
 BATCH = 10
 UNSTEADY = "These steps did not fail every time: does setup() make all of its state afresh?"
-REAL_IO = "Does it wait on real I/O, such as a socket or a process? Give it a fake in its place."
 
 
 class _Halt(BaseException):
@@ -30,13 +30,11 @@ class _Halt(BaseException):
 
 
 class Search:
-    def __init__(self, setup: Setup, inputs: list[str], samples: list[Json], seed: int) -> None:
-        self._answers = Answers(samples)
-        self._example = partial(Example, setup, inputs, seed, self._answers)
-        self._seed = seed
-        self._replay = f"Replay this with seed={seed}."
-        self._completed = False
-        self._errors: Counter[str | None] = Counter()
+    def __init__(self, trial: Trial, samples: list[Json]) -> None:
+        self._answers, self._findings = Answers(samples), Findings()
+        self._example = partial(Example, trial, self._answers, self._findings)
+        self._seed = trial.seed
+        self._replay = f"Replay this with seed={trial.seed}."
         self._failure: CheckFailed | None = None
 
     def run(self, examples: int) -> None:
@@ -56,7 +54,7 @@ class Search:
             advice = [] if isinstance(caught, CheckFailed) else [UNSTEADY]
             error.add_note(self._report("The check failed", self._failure.steps, *advice))
         else:
-            return self._require_work()
+            return self._judge()
         raise error
 
     def _explore(self, examples: int, seed: int) -> None:
@@ -96,7 +94,7 @@ class Search:
         try:
             example = self._example(number, invent)
             with example.sim:
-                result = play(example)
+                return play(example)
         except CheckFailed as failure:
             self._failure = failure
             raise
@@ -106,23 +104,16 @@ class Search:
             if example is not None:
                 error.add_note(self._report("This happened", example.steps))
             raise _Halt(error) from None
-        self._completed |= any(ending.status == "completed" for ending in example.endings)
-        self._errors.update(ending.error for ending in example.endings if ending.status == "failed")
-        return result
 
     def _report(self, what: str, steps: list[str], *advice: str) -> str:
         lines = [f"  {number}. {words}" for number, words in enumerate(steps, 1)]
         return "\n".join([f"{what} after these steps:", *lines, *advice, self._replay])
 
-    def _require_work(self) -> None:
-        """Code that was never reached would pass any check, and prove nothing."""
+    def _judge(self) -> None:
+        """The check has passed. But code that was never reached would pass any check, and prove nothing."""
         __tracebackhide__ = True
         if problem := self._answers.unanswerable():
-            self._fail(problem)
-        if not self._completed:
-            errors = [f"Most often it failed with {error}" for error, _ in self._errors.most_common(1)]
-            self._fail(f"The agent completed no turn in any example. {errors[0] if errors else REAL_IO}")
-
-    def _fail(self, problem: str) -> NoReturn:
-        __tracebackhide__ = True
-        raise AssertionError(f"{problem}\n{self._replay}")
+            raise AssertionError(f"{problem}\n{self._replay}")
+        if found := self._findings.worst():
+            rest = self._report("This happened", found.steps) if found.steps else self._replay
+            raise AssertionError(f"{found.problem}\n{rest}")

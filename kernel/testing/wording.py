@@ -26,6 +26,14 @@ def stored(turn: TurnView, event: e.TurnEvent) -> str | None:
             return f"the {edge} of the call to {turn.calls[event.call_id].opened.name}"
         case e.StepRecorded():
             return "the value of a step"
+        case e.StepFailed():
+            return "the error of a step"
+        case e.WaitOpened():
+            return "the start of a sleep" if event.name is None else f"the wait for {quote(event.name)}"
+        case e.WaitEnded():
+            return "the end of a wait"
+        case e.Signalled():
+            return f"the signal {quote(event.name)}"
         case e.AskOpened():
             return f"the question {quote(event.prompt)}"
         case e.AskSettled() | e.AnswerKept():
