@@ -1,9 +1,12 @@
 """Where a model's requests go, with which credentials, and by which transport."""
 
+import inspect
+import ipaddress
 import os
 import re
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import httpx2
@@ -42,7 +45,7 @@ class Endpoint:
             sent = {**withheld, **sent}
         elif base_url is not None or api_key is not None:
             raise InvalidInput("a client has its own base_url and api_key, so pass neither with it")
-        elif not isinstance(client, sdk._base_client.AsyncAPIClient):
+        elif not (hasattr(client, "with_options") and inspect.iscoroutinefunction(client.post)):
             raise InvalidInput(
                 f"client must be an async client, such as {sdk.__name__}.{_CLIENTS[sdk.__name__]}"
             )
@@ -136,4 +139,8 @@ def _proxy_for(url: httpx2.URL) -> httpx2.URL | None:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(url.netloc.decode()) or urllib.request.proxy_bypass(url.host):
         return None
+    for entry in proxies.get("no", "").split(","):
+        with suppress(ValueError):  # urllib does not know ranges of addresses.
+            if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return None
     return httpx2.URL(proxy if "://" in proxy else f"http://{proxy}")

@@ -154,11 +154,24 @@ async def test_a_plain_proxy_and_its_exceptions(monkeypatch):
     async with serving("openai") as proxy, serving("openai") as mock:
         monkeypatch.setenv("http_proxy", proxy.url)
         proxy.path = mock.url + mock.path
-        for skipped in "", "127.0.0.1":
+        for skipped in "", "127.0.0.1", "a.test, 127.0.0.0/8":
             monkeypatch.setenv("no_proxy", skipped)
             async with chatting(mock.model()) as session:
                 await ask(session)
-    assert (len(proxy.bodies), len(mock.bodies)) == (1, 1)
+    assert (len(proxy.bodies), len(mock.bodies)) == (1, 2)
+
+
+async def test_a_server_that_hangs_up_on_a_kept_connection_costs_no_retry():
+    async def handle(stream):
+        await stream.receive_some()
+        data = b"data: %b\n\n" % json.dumps(chunk("stop", content="Yes.")).encode()
+        await stream.send_all(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(data), data))
+        await stream.receive_some()
+
+    async with listening(handle) as port:
+        model = OpenAI("m", base_url=f"http://127.0.0.1:{port}")
+        async with chatting(model, retries=0) as session:
+            assert [(await ask(session)).text for _ in range(2)] == ["Yes."] * 2
 
 
 class Drip:

@@ -186,6 +186,16 @@ async def test_a_limit_on_the_number_of_images():
     assert costs == [1] * 20 + [7] + [1] * 19 and pictures_in(mock.bodies[-1]) == 11
 
 
+async def test_a_tools_image_that_is_too_large_does_not_shrink_the_history():
+    async with serving("openai") as mock, chatting(mock.model(), tools=[fetch]) as session:
+        mock.rule = provider(Refuses(413), lambda body: "cGljdHVyZQ==" in conversation_in(body))
+        for number in range(10):
+            await ask(session, f"<{number}> " + "word " * 400)
+        await cost_of(mock, session, "fetch shot now")
+        assert await cost_of(mock, session) == 1
+    assert "<0>" in mock.sent() and pictures_in(mock.bodies[-1]) == 0
+
+
 async def test_one_bad_image_costs_only_itself():
     async with serving("openai") as mock, chatting(mock.model()) as session:
         for number in range(6):

@@ -80,6 +80,8 @@ class _Search:
     def __init__(self, requester: Requester, conversation: Conversation) -> None:
         self._requester, self._conversation = requester, conversation
         self._repeated = self._passing = False
+        self._may_halve = True
+        self._known = conversation.omissions
         self._rounds = 0
         self._held = 0  # The size of the largest trial that was accepted.
         self._overflow: str | None = None  # This provider's words for one, without the figures.
@@ -90,8 +92,14 @@ class _Search:
             return False
         conversation, words, size = self._conversation, re.sub(r"\d+", "", str(refusal)), _size(request)
         conversation.reason = clip(str(refusal), REASON_CHARACTERS)
-        if (refusal.too_long or (words == self._overflow and size > self._held)) and self._halve(size):
-            return True
+        if self._may_halve and (refusal.too_long or (words == self._overflow and size > self._held)):
+            if self._halve(size):
+                return True
+            if len(conversation.transcript.messages) == 1 and not conversation.tools.offered:
+                return False
+            # No size is small enough, so the cause may be one of this turn's calls or tools.
+            self._may_halve = False
+            conversation.omit(self._known)
         parts = self._parts()
         if not (parts or conversation.tools.offered) or self._rounds == MOST_ROUNDS:
             return False
@@ -226,7 +234,8 @@ class _Search:
             return await self._accepts(self._showing(shown))
 
         older, newer = await _split(parts, accepts)
-        if await self._overflows(refused := self._showing([*older, *newer])) and self._halve(_size(refused)):
+        refused = self._showing([*older, *newer])
+        if self._may_halve and await self._overflows(refused) and self._halve(_size(refused)):
             self._overflow = words
             return
         found = await _culprit(older, accepts)

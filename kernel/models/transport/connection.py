@@ -79,6 +79,7 @@ class Connection:
         # A server may refuse a large request, and say why, before it has read it all.
         with trio.fail_after(self._timeout), suppress(trio.BrokenResourceError):
             await self._stream.send_all(data)
+        del data  # It may be large, and the wait long.
         while not self.status:
             self._check()
             await self.wait()

@@ -20,6 +20,7 @@ from .connection import Connection
 
 # Less than the five seconds after which many servers hang up.
 IDLE_SECONDS = 4.0
+_REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class Unusual(Exception):
@@ -42,16 +43,21 @@ class Direct:
         weakref.finalize(self, _close_older, self._idle, float("inf"))
 
     async def post(self, body: Json, reader: Reader) -> None:
-        data = orjson.dumps(body)
-        connection, keep = self._kept() or await self._connect(), False
+        if (kept := self._kept()) is not None:
+            try:
+                return await self._post(kept, body, reader)
+            except ConnectionError:
+                if kept.status:
+                    raise
+                # The server hung up just as the request went out, as llama.cpp does after each stream.
+        await self._post(await self._connect(), body, reader)
+
+    async def _post(self, connection: Connection, body: Json, reader: Reader) -> None:
+        keep = False
         try:
-            await connection.request(b"%bcontent-length: %d\r\n\r\n%b" % (self._head, len(data), data))
-            del data
+            await connection.request(self._request(orjson.dumps(body)))
             status, headers = connection.status, connection.headers
-            if status in (301, 302, 303, 307, 308) or headers.get("content-encoding") not in (
-                None,
-                "identity",
-            ):
+            if status in _REDIRECTS or headers.get("content-encoding", "identity") != "identity":
                 raise Unusual
             await reader(Response(status, headers, partial(_read, connection), on_beat=True))
             keep = connection.may_keep()
@@ -63,6 +69,9 @@ class Direct:
                 self._idle.append((time.monotonic(), connection))
             else:
                 connection.close()
+
+    def _request(self, data: bytes) -> bytes:
+        return b"%bcontent-length: %d\r\n\r\n%b" % (self._head, len(data), data)
 
     def _kept(self) -> Connection | None:
         _close_older(self._idle, time.monotonic() - IDLE_SECONDS)
