@@ -4,7 +4,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.pages import AGENT, home
+from tests.console.pages import SERVE, home
 from tests.servers import TOKEN, ServerProcess
 from tests.support import require
 
@@ -23,19 +23,26 @@ def browser():
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
-    with ServerProcess(tmp_path_factory.mktemp("console"), AGENT) as server:
+    with ServerProcess(tmp_path_factory.mktemp("console"), *SERVE) as server:
         yield server
 
 
 @pytest.fixture
 def own_server(tmp_path):
-    with ServerProcess(tmp_path, AGENT) as server:
+    with ServerProcess(tmp_path, *SERVE) as server:
         yield server
 
 
 @pytest.fixture
 def name():
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+def huge_file(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(200_000_000)
+    return tmp_path / "huge"
 
 
 @pytest.fixture
@@ -63,13 +70,26 @@ def profile(browser):
 
 @pytest.fixture
 def visit(profile):
-    def visit(server, **options):
+    def visit(server, token=TOKEN, **options):
         page = profile(**options).new_page()
-        page.goto(f"{home(server)}#token={TOKEN}&new")
+        page.goto(f"{home(server)}#token={token}&new")
         expect(page.locator("#connection")).to_have_text("Connected")
         return page
 
     return visit
+
+
+@pytest.fixture
+def user(visit, server, name):
+    """A page of someone who has no sessions yet."""
+    return visit(server, f"{name}-token")
+
+
+@pytest.fixture
+def phone(visit, server, name):
+    return visit(
+        server, f"{name}-token", viewport={"width": 360, "height": 640}, is_mobile=True, has_touch=True
+    )
 
 
 @pytest.fixture

@@ -3,6 +3,14 @@
 from tests.servers import TOKEN
 
 AGENT = "tests.console.agent:agent"
+SERVE = (
+    f"{AGENT}s",
+    "--authorize",
+    "tests.console.agent:authorize",
+    "--show-errors",
+    "--limits",
+    "tests.console.agent:DROWSY",
+)
 
 
 def home(server):
@@ -16,6 +24,40 @@ def send(page, text):
 
 def button(page, label):
     return page.get_by_role("button", name=label, exact=True)
+
+
+def reply(page):
+    return page.locator(".text").last
+
+
+def session_of(page):
+    return page.url.partition("session=")[2]
+
+
+def choose_directory(page, path):
+    page.locator("#directory").click()
+    page.get_by_label("Path").fill(path)
+    page.keyboard.press("Enter")
+
+
+class SlowLink:
+    """Holds back what the page sends, from `hold` until `release`. It takes effect at the next load."""
+
+    def __init__(self, page):
+        self._page = page
+        page.add_init_script("""
+            const send = WebSocket.prototype.send;
+            WebSocket.prototype.send = function (text) {
+                if (window.held) held.push(() => send.call(this, text));
+                else send.call(this, text);
+            };
+        """)
+
+    def hold(self):
+        self._page.evaluate("window.held = []")
+
+    def release(self):
+        self._page.evaluate("() => { const all = held; held = null; all.forEach((send) => send()); }")
 
 
 def state(page, call):

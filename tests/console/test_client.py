@@ -6,7 +6,7 @@ import attrs
 import pytest
 
 from kernel.core.codec import event_from_json, event_to_json
-from kernel.core.events import EVENT_TYPES, AnswerKept
+from kernel.core.events import EVENT_TYPES, AnswerKept, TrialEnded
 from kernel.core.fold import SessionState, fold_turns
 from tests.console.pages import home, script
 
@@ -68,13 +68,16 @@ def python_fold(events):
     session = SessionState()
     for event in events:
         session.apply(event)
-    unshown = attrs.filters.exclude("steps", "images")
+    unshown = attrs.filters.exclude("steps", "step_texts", "images", "files", "session", "owner")
+    asks = [ask for turn in session.turns.values() for ask in turn.open_asks.values()]
+    turns = [turn.record for turn in fold_turns(events).values() if not session.hides(turn)]
     return {
         "seq": session.seq,
         "status": session.status,
         "directory": session.directory,
-        "asks": [attrs.asdict(ask) for turn in session.turns.values() for ask in turn.open_asks.values()],
-        "turns": [attrs.asdict(turn.record, filter=unshown) for turn in fold_turns(events).values()],
+        "allowed": list(session.allowed),
+        "asks": [attrs.asdict(ask, filter=unshown) for ask in asks],
+        "turns": [attrs.asdict(turn, filter=unshown) for turn in turns],
     }
 
 
@@ -94,11 +97,13 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
         session.subscribe({after: 0}, (events) => log.push(...events));
         await session.setDirectory(".");
         const images = [{media_type: "image/png", data: "AAAA"}];
-        window.turn = await session.send("everything gate", {images, metadata: {from: "test"}});
+        const files = [{name: "a.txt", media_type: "text/plain", data: "AAAA"}];
+        window.turn = await session.send("everything gate", {images, files, metadata: {from: "test"}});
         await until(() => log.filter((event) => event.type === "call_started").length === 6);
         await until(() => log.some((event) => event.type === "call_progressed"));
         await session.send("read", {ifBusy: "steer"});
         await session.cancel(await session.send("never"));
+        await session.update({title: "All", metadata: {new: true}});
         await session.send("markup");
     """)
     own_server.start()
@@ -108,11 +113,26 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
     """)
     (own_server.directory / "gate").touch()
     log = run("""
-        const asks = () => log.filter((event) => event.type === "ask_opened");
-        await session.answer(asks()[0].ask_id, true);
-        await until(() => asks().length === 3);
-        await session.answer(asks()[2].ask_id, null);
-        await until(() => log.filter((event) => event.type === "turn_ended").length === 4);
+        const seen = (type) => log.filter((event) => event.type === type);
+        const next = async (type, action) => {
+            const count = seen(type).length;
+            await action();
+            await until(() => seen(type).length > count);
+            return seen(type).at(-1);
+        };
+        const question = await next("ask_opened", () => session.answer(seen("ask_opened")[0].ask_id, true));
+        await session.answer(question.ask_id, null);
+        await until(() => seen("turn_ended").length === 4);
+
+        const approval = await next("ask_opened", () => session.send("refund"));
+        await session.answer(approval.ask_id, true, {args: {amount: 9}, always: true, reason: "less"});
+        await session.revoke("refund");
+        const nap = await next("wait_opened", () => session.send("nap"));
+        const later = await session.send("later", {at: Date.now() / 1000 + 3600});
+        await next("turn_ended", () => session.signal("alarm", 1));
+        await session.cancel(later);
+        await session.wait(await session.send("total"));
+        await next("rewound", () => session.rewind(nap.turn_id));
         return log;
     """)
     # An answer cannot be timed to fall between two attempts, so one is put there.
@@ -120,6 +140,7 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
     ask = next(event for event in log if event["type"] == "ask_opened")
     kept = event_to_json(AnswerKept(log[cut]["seq"], ask["turn_id"], ask["ask_id"], "denied", False))
     log.insert(cut + 1, kept)
+    log.insert(cut + 1, event_to_json(TrialEnded(log[cut]["seq"], ask["turn_id"])))
     # A later attempt gives back a message that it does not reach, whose text also came earlier.
     at, read = next((i, event) for i, event in enumerate(log) if event["type"] == "inbox_read")
     steered = next(event for event in log if event["type"] == "steered")
@@ -133,9 +154,11 @@ def test_the_fold_agrees_with_pythons_after_every_event(profile, own_server):
         """
         const transcript = new kernel.Transcript();
         return JSON.parse(value).map((event) => {
-            transcript.apply(event);
-            const {seq, status, directory, turns, asks} = transcript;
-            return JSON.stringify({seq, status, directory, turns, asks: [...asks.values()]});
+            // A newer server may add fields, and kinds of event.
+            transcript.apply({...event, novelty: [1]});
+            transcript.apply({...event, type: "novelty"});
+            const {seq, status, directory, allowed, turns, asks} = transcript;
+            return JSON.stringify({seq, status, directory, allowed, turns, asks: [...asks.values()]});
         });
         """,
         json.dumps(log),
@@ -261,6 +284,32 @@ def test_a_refused_token_blocks_until_there_is_another(run):
         await until(() => seen.length);
         return [refused, blocked, seen[0].input];
     """) == ["not_authorized", ["blocked", 2], "found"]
+
+
+def test_what_one_principal_left_unanswered_is_not_sent_again_as_another(run):
+    assert run("""
+        const ann = kernel.connect(url, {token: "ann-token"});
+        await ann.sessions();
+        sockets[1].deaf = true;
+        const hers = code(ann.session());
+        ann.setToken("nobody-token");
+        const theirs = ann.sessions();
+        return [await hers, await theirs];
+    """) == ["not_authorized", []]
+
+
+def test_a_watch_finds_a_scheduled_message_among_earlier_turns(run):
+    assert run("""
+        const later = await session.send("later", {at: Date.now() / 1000 + 3600});
+        for (const text of ["one", "two"]) await session.wait(await session.send(text));
+        const watch = session.watch(() => {}, {limit: 2});
+        await until(() => watch.transcript.turns.length);
+        await watch.earlier();
+        await until(() => watch.transcript.turn(later));
+        await session.cancel(later);
+        await until(() => watch.transcript.turn(later).ended_at);
+        return watch.transcript.turns.map((turn) => turn.status).sort();
+    """) == ["cancelled", "completed", "completed"]
 
 
 def test_bad_requests_fail_and_leave_the_connection_alone(run):

@@ -67,7 +67,9 @@ export function connect(url, { token, patience = 60, onState = () => {} } = {}) 
 
 class Client {
   state = "connecting";
-  principal = null;
+  // What the server said of itself and of the caller, once connected.
+  principal = null; operator = false; roles = []; agents = []; roots = []; limits = {};
+  #greeted = false;
   #url; #token; #patience; #onState;
   #socket = null;
   #timer; // There is only ever one: for the handshake, the next probe, its answer, or the backoff.
@@ -75,9 +77,9 @@ class Client {
   #probeMs = PROBE_MS;
   #probedAt = null;
   #openedAt = 0; #heardAt = 0; #spokeAt = 0;
-  #messageBytes = Infinity;
   #parts = [];
   #lastId = 0;
+  #lastBeforeToken = Infinity; // Calls made after `setToken` are meant for that token's principal.
   #requests = new Map(); // Unanswered calls and live subscriptions, in the order to send them again.
   #listening = new AbortController();
 
@@ -98,7 +100,7 @@ class Client {
 
   /** Connect again with this token. Subscriptions carry on. */
   setToken(token) {
-    this.#token = token;
+    [this.#token, this.#lastBeforeToken] = [token, this.#lastId];
     if (this.state !== "closed") this.#dial();
   }
 
@@ -108,12 +110,27 @@ class Client {
   }
 
   /** A fresh name is chosen here, so that a repeated request makes one session. */
-  async session(name = newId(), { create = true, metadata } = {}) {
-    return new Session(this, await this.call("open", { session: name, create, metadata }));
+  async session(name = newId(), { create = true, metadata, agent } = {}) {
+    return new Session(this, await this.call("open", { session: name, create, metadata, agent }));
   }
 
-  sessions({ after, limit } = {}) {
-    return this.call("sessions", { after, limit });
+  sessions({ after, limit, status, search } = {}) {
+    return this.#list("sessions", { status, search }, after, limit);
+  }
+
+  asks({ after, limit, answerable } = {}) {
+    return this.#list("asks", { answerable }, after, limit);
+  }
+
+  // The server looks at only so many rows for each request, so its page may be short.
+  async #list(method, filter, after, limit = 100) {
+    const found = [];
+    do {
+      const page = await this.call(method, { ...filter, after, limit: limit - found.length, paged: true });
+      found.push(...page.items);
+      after = page.next;
+    } while (after && found.length < limit);
+    return found;
   }
 
   /** Any method of the protocol. One that loses its connection is sent again. */
@@ -147,7 +164,7 @@ class Client {
       clearTimeout(request.deadline);
       request.deadline = null;
       if (!this.#say({ id, method: request.method, params: request.params })) {
-        fail("limit_exceeded", `the request is longer than ${this.#messageBytes} bytes`);
+        fail("limit_exceeded", `the request is longer than ${this.limits.message_bytes} bytes`);
       }
     } else if (this.state === "closed") fail("kernel_closed", "the client has closed");
     else if (request.onEvents) return;
@@ -167,7 +184,8 @@ class Client {
 
   #say(message) {
     const text = JSON.stringify({ jsonrpc: "2.0", ...message });
-    if (3 * text.length > this.#messageBytes && utf8(text).length > this.#messageBytes) return false;
+    const most = this.limits.message_bytes ?? Infinity;
+    if (3 * text.length > most && utf8(text).length > most) return false;
     this.#socket.send(text);
     this.#spokeAt = performance.now();
     return true;
@@ -257,7 +275,7 @@ class Client {
     const request = this.#requests.get(id);
     if (!request) return;
     if (body.error) {
-      const { code, errors } = body.error.data;
+      const { code, errors } = body.error.data ?? {};
       if (code === "kernel_closed") this.#backOff();
       else this.#finish(id, new KernelError(code, body.error.message, errors));
     } else if (!request.onEvents) this.#finish(id, null, body.result);
@@ -273,8 +291,14 @@ class Client {
 
   #greet(hello) {
     if (hello?.version !== VERSION) return this.#backOff();
-    this.principal = hello.principal;
-    this.#messageBytes = hello.limits.message_bytes;
+    const { principal, operator = false, roles = [], agents = [], roots = [], limits } = hello;
+    if (this.#greeted && principal !== this.principal) {
+      // What one person asked for must not be done in another's name.
+      const refusal = new KernelError("not_authorized", "someone else has signed in");
+      for (const [id, { onEvents }] of this.#requests) if (!onEvents && id <= this.#lastBeforeToken) this.#finish(id, refusal);
+    }
+    Object.assign(this, { principal, operator, roles, agents, roots, limits });
+    [this.#greeted, this.#lastBeforeToken] = [true, Infinity];
     this.#openedAt = this.#heardAt;
     this.#after(SILENCE_MS, () => this.#ping());
     this.#enter("connected");
@@ -289,13 +313,20 @@ class Session {
   }
 
   /** The turn's id. To try again after `unreachable` with no risk of a second turn, pass the same `key`. */
-  async send(text, { key = newId(), ifBusy, images, metadata } = {}) {
-    return (await this.call("send", { text, key, if_busy: ifBusy, images, metadata })).turn_id;
+  async send(text, { key = newId(), ifBusy, at, images, files, metadata } = {}) {
+    const due = at instanceof Date ? at.getTime() / 1000 : at;
+    return (await this.call("send", { text, key, if_busy: ifBusy, at: due, images, files, metadata })).turn_id;
   }
 
   wait(turnId) { return this.call("wait", { turn_id: turnId }); }
   cancel(turnId) { return this.call("cancel", { turn_id: turnId }); }
-  answer(askId, value) { return this.call("answer", { ask_id: askId, value }); }
+  answer(askId, value, { reason, args, always } = {}) { return this.call("answer", { ask_id: askId, value, reason, args, always }); }
+  revoke(tool) { return this.call("revoke", { tool }); }
+  signal(name, value, { key = newId() } = {}) { return this.call("signal", { name, value, key }); }
+  update({ title, metadata }) { return this.call("update", { title, metadata }); }
+  rewind(turnId) { return this.call("rewind", { turn_id: turnId }); }
+  images(turnId) { return this.call("images", { turn_id: turnId }); }
+  files(turnId) { return this.call("files", { turn_id: turnId }); }
   result(callId) { return this.call("result", { call_id: callId }); }
   setDirectory(path) { return this.call("set_directory", { path }); }
   snapshot({ before, limit } = {}) { return this.call("snapshot", { before, limit }); }
@@ -336,6 +367,7 @@ class Watch {
   #session; #onChange; #onError; #limit;
   #oldest; #loading;
   #feeds = new Set();
+  #apart = new Set(); // Turns that were accepted before those held, and have a feed of their own.
   #closed = false;
 
   constructor(session, onChange, onError, limit) {
@@ -369,28 +401,34 @@ class Watch {
       page = await this.#page(page.oldest);
     }
     [this.more, this.#oldest, transcript.directory] = [page.more, page.oldest, latest.directory];
+    transcript.allowed = latest.allowed ?? [];
     const after = page.more ? (await this.#firstSeq(page.oldest)) - 1 : 0;
-    const apart = new Set();
     const take = (events) => {
-      for (const event of events) {
-        const { turn_id: turn, seq } = event;
-        if (event.type === "turn_started" && seq > latest.seq && !transcript.turn(turn) && !apart.has(turn)) {
-          // It was queued before every turn that is held, and they passed it.
-          apart.add(turn);
-          this.#feed({ turn }, (own) => this.#apply(own)).catch(this.#onError);
-        }
+      const accepted = new Set();
+      for (const { type, turn_id: turn, seq } of events) {
+        // It was queued or scheduled before every turn that is held, and they passed it.
+        if (type === "turn_started" && seq > latest.seq && !transcript.turn(turn) && !accepted.has(turn)) this.#followApart(turn);
+        if (type === "turn_accepted") accepted.add(turn);
       }
-      this.#apply(events.filter((event) => !apart.has(event.turn_id)), latest.seq);
+      this.#apply(events.filter((event) => !this.#apart.has(event.turn_id)), latest.seq);
     };
     if (latest.seq === 0 && !this.#closed) this.#apply([]);
     await this.#feed({ after }, take);
+  }
+
+  #followApart(turn) {
+    if (this.#apart.has(turn)) return;
+    this.#apart.add(turn);
+    this.#feed({ turn }, (events) => this.#apply(events)).catch(this.#onError);
   }
 
   async #earlier() {
     if (!this.more) return;
     const page = await this.#page(this.#oldest);
     const older = new Transcript();
-    const wanted = page.turns.filter((turn) => turn.ended_at && !this.transcript.turn(turn.id));
+    const missing = page.turns.filter(({ id }) => !this.transcript.turn(id) && !this.#apart.has(id));
+    for (const turn of missing) if (!turn.ended_at) this.#followApart(turn.id);
+    const wanted = missing.filter((turn) => turn.ended_at);
     const logs = wanted.map(() => []);
     await Promise.all(wanted.map(({ id }, i) => this.#feed({ turn: id }, (events) => logs[i].push(events))));
     for (const event of logs.flat(2)) older.apply(event);
@@ -431,20 +469,27 @@ class Watch {
   }
 }
 
-/** The fold. Turns, calls and asks have the protocol's fields, and each speaker also has `parts`, in order. */
+/**
+ * The fold. Turns, calls and asks have the protocol's fields, and each speaker also has `parts`, in order.
+ * It passes over events and fields that it does not know.
+ */
 export class Transcript {
   seq = 0;
   directory = null;
+  title = null; // Only one that `update` gave it, within the events applied.
+  allowed = []; // The tools that were approved for always.
   turns = [];
   current = null;
   asks = new Map(); // The open ones, by id.
   #states = new Map();
-  #unfinished = 0;
+  #rewound = new Set();
+  #ready = new Set(); // Unfinished turns, less those that are only scheduled.
   #changed = new Set();
 
   get status() {
     if (this.asks.size) return "waiting";
-    return this.current?.retries.length ? "retrying" : this.#unfinished ? "running" : "idle";
+    if (this.current?.waits.length) return "sleeping";
+    return this.current?.retries.length ? "retrying" : this.current || this.#ready.size ? "running" : "idle";
   }
 
   turn(id) {
@@ -459,33 +504,51 @@ export class Transcript {
   }
 
   prepend(older) {
-    this.turns = [...older.turns, ...this.turns];
-    for (const [id, state] of older.#states) this.#states.set(id, state);
-    for (const turn of older.turns) this.#changed.add(turn);
+    const kept = older.turns.filter(({ id }) => !this.#rewound.has(id));
+    this.turns = [...kept, ...this.turns];
+    for (const turn of kept) {
+      this.#states.set(turn.id, older.#states.get(turn.id));
+      this.#changed.add(turn);
+    }
   }
 
   apply(event) {
     this.seq = Math.max(this.seq, event.seq);
-    if (event.type === "directory_changed") this.directory = event.directory;
-    if (event.type === "turn_accepted") this.#accept(event);
+    switch (event.type) {
+      case "directory_changed":
+        return void (this.directory = event.directory);
+      case "session_updated":
+        return void (this.title = event.title ?? this.title);
+      case "tool_allowed":
+        return void (this.allowed = [...this.allowed.filter((tool) => tool !== event.tool), ...(event.allowed ? [event.tool] : [])]);
+      case "rewound":
+        return this.#rewind(event.turns);
+      case "turn_accepted":
+        this.#accept(event);
+    }
     const state = this.#states.get(event.turn_id);
-    if (!state) return;
+    if (state) this.#applyToTurn(state, event);
+  }
+
+  #applyToTurn(state, event) {
     const { turn, calls, usage } = state;
     const call = calls.get(event.call_id);
     const speaker = calls.get(event.slice) ?? turn;
     this.#changed.add(turn).add(speaker).add(call ?? turn);
     switch (event.type) {
       case "turn_started":
-        Object.assign(turn, { status: "running", attempts: event.attempt });
+        Object.assign(turn, { status: "running", attempts: event.attempt, position: turn.position ?? event.seq });
         this.current = turn;
-        return silence(turn);
+        for (const each of turn.calls) if (each.status === "pending" || each.status === "running") this.#silence(each);
+        return this.#silence(turn);
       case "attempt_ended":
         turn.retries = [];
         return turn.parts.push({ type: "restart", cause: event.cause, attempt: turn.attempts, at: event.at });
       case "turn_ended":
-        Object.assign(turn, { status: event.status, error: event.error ?? null, ended_at: event.at });
-        Object.assign(turn, { retries: [], unread: [] });
-        this.#unfinished--;
+        Object.assign(turn, { status: event.status, error: event.error ?? null, output: event.output ?? null });
+        Object.assign(turn, { ended_at: event.at, position: turn.position ?? event.seq, retries: [], unread: [], waits: [] });
+        for (const each of [turn, ...turn.calls]) this.#stopExpecting(each);
+        this.#ready.delete(turn);
         if (this.current === turn) this.current = null;
         return;
       case "text_added":
@@ -494,16 +557,19 @@ export class Transcript {
       case "reasoning_added":
         return this.#extend(speaker, "reasoning", event.text);
       case "text_removed":
+        this.#stopExpecting(speaker);
         this.#cut(speaker, "text", event.text);
         return this.#cut(speaker, "reasoning", event.reasoning);
       case "call_opened":
         return this.#openCall(state, speaker, event);
       case "call_started":
+        if (event.args != null) Object.assign(call, { proposed_args: call.proposed_args ?? call.args, args: event.args });
         return Object.assign(call, { status: "running", started_at: event.at });
       case "call_progressed":
         return Object.assign(call, { progress: event.text });
       case "call_ended": {
         const { status, result = null, size = null } = event;
+        this.#stopExpecting(call);
         return Object.assign(call, { status, result, size, progress: null });
       }
       case "ask_opened":
@@ -511,6 +577,13 @@ export class Transcript {
       case "ask_settled":
       case "answer_kept":
         return this.#settleAsk(state, event);
+      case "wait_opened":
+        turn.waits = turn.waits.filter(({ id }) => id !== event.wait_id);
+        return turn.waits.push({ id: event.wait_id, name: event.name ?? null, until: event.until ?? null });
+      case "wait_ended":
+        return (turn.waits = turn.waits.filter(({ id }) => id !== event.wait_id));
+      case "noticed":
+        return notice(turn, event);
       case "steered":
         return turn.unread.push({ type: "steer", text: event.text });
       case "inbox_read":
@@ -524,23 +597,71 @@ export class Transcript {
     }
   }
 
-  #accept({ turn_id: id, input, at, principal = null, metadata = null, images = 0 }) {
+  #accept({ turn_id: id, seq, input, at, principal = null, metadata = null, images = 0, files = [], key = null, due = null }) {
+    if (this.#rewound.has(id)) return;
     const turn = {
-      id, input, status: "queued", accepted_at: at, principal, metadata, image_count: images,
+      id, input, status: "queued", accepted_at: at, principal, metadata, image_count: images, file_names: files, key, due,
       text: "", reasoning: "", calls: [], attempts: 0, error: null, usage: null, ended_at: null, steering: [],
-      parts: [], unread: [], retries: [],
+      output: null, notices: [], seq, position: null, parts: [], unread: [], retries: [], waits: [],
     };
     this.turns.push(turn);
     this.#states.set(id, { turn, calls: new Map(), asks: new Map(), usage: new Map(), reads: [] });
-    this.#unfinished++;
+    if (due === null) this.#ready.add(turn);
+  }
+
+  #rewind(ids) {
+    for (const id of ids) {
+      this.#rewound.add(id);
+      this.#states.delete(id);
+    }
+    this.turns = this.turns.filter(({ id }) => !this.#rewound.has(id));
+  }
+
+  // A new attempt mostly says the same again. So each piece keeps its place among the calls, and what it
+  // `expected`, for as long as the words match. A piece that a restart cut short starts anew after it.
+  #silence(speaker) {
+    speaker.text = speaker.reasoning = "";
+    this.#changed.add(speaker);
+    speaker.parts = speaker.parts.filter((part, i) => !spoken(part) || speaker.parts[i + 1]?.type !== "restart");
+    const pieces = speaker.parts.filter(spoken);
+    for (const part of pieces) this.#changed.add(Object.assign(part, { expected: part.expected ?? part.text, text: "" }));
+    expecting.set(speaker, pieces);
+  }
+
+  /** What the unfinished pieces held moves to the end. */
+  #stopExpecting(speaker) {
+    const pieces = expecting.get(speaker);
+    if (!pieces?.length) return;
+    expecting.delete(speaker);
+    speaker.parts = speaker.parts.filter((part) => part.expected === undefined);
+    this.#changed.add(speaker);
+    for (const { type, text } of pieces) this.#append(speaker, type, text);
   }
 
   #extend(speaker, type, text) {
+    speaker[type] += text;
+    const pieces = expecting.get(speaker) ?? [];
+    for (let i; text && (i = pieces.findIndex((part) => part.type === type)) >= 0; ) {
+      const part = pieces[i];
+      const again = text.slice(0, part.expected.length - part.text.length);
+      if (!part.expected.startsWith(again, part.text.length)) {
+        this.#stopExpecting(speaker);
+        break;
+      }
+      part.text += again;
+      text = text.slice(again.length);
+      this.#changed.add(part);
+      if (part.text.length === part.expected.length) delete pieces.splice(i, 1)[0].expected;
+    }
+    this.#append(speaker, type, text);
+  }
+
+  #append(speaker, type, text) {
+    if (!text) return;
     // A model may interleave its reasoning with its text, which should still read as one piece.
     let part = speaker.parts.at(-1);
     if (part?.type === "text" && type === "reasoning") part = speaker.parts.at(-2);
     if (part?.type !== type) speaker.parts.push((part = { type, text: "" }));
-    speaker[type] += text;
     part.text += text;
     this.#changed.add(part);
   }
@@ -559,39 +680,55 @@ export class Transcript {
     speaker.parts = speaker.parts.filter((part) => part.type !== type || part.text);
   }
 
-  #openCall({ turn, calls }, speaker, { call_id: id, name, args, key, kind = "tool", slice = null }) {
+  #openCall({ turn, calls }, speaker, { call_id: id, name, args, key, kind = "tool", slice = null, scope = null }) {
     let call = calls.get(id);
-    if (call) {
-      silence(call);
-      speaker.parts = speaker.parts.filter((part) => part !== call);
-    } else {
-      const given = key.includes("\n") ? key.slice(key.indexOf("\n") + 1) : "";
-      call = { type: "call", id, name, kind, slice, key: given || null, started_at: null, progress: null };
-      Object.assign(call, { text: "", reasoning: "", parts: [] });
+    if (call) this.#silence(call);
+    else {
+      // With no scope it is of format 1, where the agent's own key follows a line break.
+      const given = scope === null ? key.split("\n").slice(1).join("\n") : scope ? "" : key;
+      call = { type: "call", id, kind, slice, key: given || null, started_at: null, progress: null };
+      Object.assign(call, { text: "", reasoning: "", parts: [], decided_by: null, reason: null });
       calls.set(id, call);
       turn.calls.push(call);
+      this.#stopExpecting(speaker);
+      speaker.parts.push(call);
     }
-    speaker.parts.push(Object.assign(call, { args, status: "pending", result: null, size: null }));
+    Object.assign(call, { name, args, proposed_args: null, status: "pending", result: null, size: null });
+    if (call.kind === "external") call.started_at = null;
   }
 
   #openAsk({ asks }, call, event) {
-    const { ask_id: id, turn_id, kind, prompt, schema, expires_at, call_id = null, details = null } = event;
+    const { ask_id: id, turn_id, kind, prompt, schema, expires_at = null, call_id = null, details = null } = event;
+    const { at: opened_at = 0, approver = null, purpose = null, tool = null, args_schema = null } = event;
     const ask = Object.assign(asks.get(id) ?? { type: "ask" }, {
-      id, turn_id, kind, prompt, schema, expires_at, call_id, details,
-      call: call ? { name: call.name, args: call.args } : null, outcome: null, resumable: false,
+      id, turn_id, kind, prompt, schema, expires_at, call_id, details, opened_at, approver, purpose, tool, args_schema,
+      args: purpose ? call.args : null, call: call ? { name: call.name, args: call.args } : null, outcome: null, resumable: false,
     });
     asks.set(id, ask);
     this.asks.set(id, ask);
   }
 
-  #settleAsk({ turn, calls, asks }, { ask_id: id, outcome, value = null, principal = null, resumable = false }) {
-    const ask = Object.assign(asks.get(id), { outcome, value, principal, resumable });
+  #settleAsk({ turn, calls, asks }, event) {
+    const { ask_id: id, outcome, value = null, principal = null, resumable = false, reason = null, args = null } = event;
+    const ask = Object.assign(asks.get(id), { outcome, value, principal, resumable, reason, corrected: args });
     const call = calls.get(ask.call_id);
     const speaker = calls.get(call?.slice) ?? turn;
     this.asks.delete(id);
+    if (ask.purpose && outcome !== "released") Object.assign(call, { decided_by: principal, reason });
     if (outcome !== "released") speaker.parts.push({ ...ask });
     this.#changed.add(speaker).add(call ?? turn);
   }
+}
+
+const spoken = ({ type }) => type === "text" || type === "reasoning";
+const expecting = new WeakMap(); // For each speaker, the pieces that it has yet to say again.
+
+// A replay gives the same notice again.
+function notice(turn, { kind, text, details = null }) {
+  const given = { kind, text, details };
+  if (turn.notices.some((each) => JSON.stringify(each) === JSON.stringify(given))) return;
+  turn.notices.push(given);
+  turn.parts.push({ type: "notice", ...given });
 }
 
 // A read replaces those from its number on that an earlier attempt made in the same scope.
@@ -608,15 +745,10 @@ function readInbox({ turn, reads }, { scope, number, count }) {
   turn.parts.push(...messages);
 }
 
-function silence(speaker) {
-  speaker.text = speaker.reasoning = "";
-  speaker.parts = speaker.parts.filter(({ type }) => type !== "text" && type !== "reasoning");
-}
-
 function totalUsage(reports) {
   const known = (name) => reports.map((report) => report[name]).filter((count) => count != null);
   const sum = (counts) => (counts.length ? counts.reduce((a, b) => a + b) : null);
   const [inputs, outputs] = [known("input_tokens"), known("output_tokens")];
   const complete = inputs.length === reports.length && outputs.length === reports.length;
-  return { input_tokens: sum(inputs), output_tokens: sum(outputs), complete };
+  return { input_tokens: sum(inputs), output_tokens: sum(outputs), complete, cached_tokens: sum(known("cached_tokens")) };
 }
