@@ -27,6 +27,17 @@ async def slow_report(seconds: int) -> str:
     return "The report is ready."
 
 
+TOUR = """
+
+| Say | To see |
+|---|---|
+| `refund` | A tool that needs your **approval** |
+| `slow` | A turn that you can stop, or that survives a crash |
+| `question` | A form |
+
+Here are all three."""
+
+
 @attrs.frozen
 class Feedback:
     mood: Annotated[Literal["good", "fine", "bad"], "How did it go?"]
@@ -39,7 +50,7 @@ async def agent(turn: Turn) -> None:
     chosen = [scene for word, scene in scenes.items() if word in turn.input.lower()]
     await _type(turn, "I am a scripted demo, with no model behind me.")
     if not chosen:
-        await _type(turn, " Here is the tour; say refund, slow or question for one part of it.")
+        await _type(turn, TOUR)
     for scene in chosen or scenes.values():
         await scene(turn)
 

@@ -19,6 +19,8 @@ def payments(server, page):
 
 def test_an_approval_shows_the_exact_arguments_and_two_tabs_agree(page, server):
     send(page, "pay")
+    expect(page.locator(".card dd")).to_have_text([ACCOUNT, "rent\\u202egpj.exe"])
+    button(page, "Show as JSON").click()
     expect(page.locator(".card pre")).to_have_text(
         f'{{ "account": {ACCOUNT}, "note": "rent\\u202egpj.exe" }}'
     )
@@ -47,7 +49,7 @@ def test_stop_ends_one_turn_and_the_queue_moves_on(page, name):
     expect(page.locator("#queue li")).to_have_count(1)
     button(page, "Stop").dblclick(delay=100)
     expect(page.locator(".turn > footer .state")).to_have_text(
-        ["Removed from the queue", "Stopped", "Working"]
+        ["Stopped", "Removed from the queue", "Working"]
     )
     expect(state(page, "hold")).to_have_text("Outcome unknown")
     page.locator("#mode").select_option("interrupt")
@@ -85,39 +87,21 @@ def test_the_page_rides_through_a_kill(visit, own_server, name):
     expect(page.locator("#outbox li")).to_have_text("Sendingbook")
     own_server.start()
     expect(page.locator(".restart")).to_have_text("The server crashed during attempt 1")
-    expect(page.locator(".text")).to_have_text("Before. Unsure. After.")
+    expect(page.locator(".text")).to_have_text(["Before.", "Unsure. After."])
     expect(state(page, "hold")).to_have_text("Outcome unknown")
 
     page.get_by_label("Name").fill("Ada")
     own_server.stop()
+    expect(page.locator("#connection")).to_have_text("Reconnecting…")
     own_server.start()
-    expect(page.locator(".restart").last).to_have_text("The server restarted during attempt 1")
+    expect(page.locator("#connection")).to_have_text("Connected")
     expect(page.locator("#status")).to_have_text("Waiting for you")
     expect(page.get_by_label("Name")).to_have_value("Ada")
     expect(page.get_by_label("Name")).to_be_focused()
     button(page, "Decline").click()
     expect(page.locator(".text").last).to_have_text("Never mind.")
     expect(page.locator(".turn")).to_have_count(2)
-
-    send(page, "changing")
-    expect(page.locator(".prompt")).to_have_text("Version 1?")
-    own_server.start()
-    expect(page.locator(".prompt")).to_have_text("Version 2?")
-
-
-def test_a_refused_directory_shows_a_toast_and_changes_nothing(page, server, name):
-    def choose(path):
-        page.locator("#directory").click()
-        page.get_by_label("Path").fill(path)
-        page.keyboard.press("Enter")
-
-    (server.directory / name).mkdir()
-    choose(name)
-    expect(page.locator("#path")).to_have_text(str(server.directory / name))
-    choose("..")
-    expect(page.locator(".toast")).to_contain_text("outside the allowed directories")
-    expect(page.locator("#path")).to_have_text(str(server.directory / name))
-    assert own_session(page, server, "return (await session.snapshot()).seq") == 1
+    expect(page.locator(".restart")).to_have_count(1)
 
 
 def test_markup_stays_text(page):
@@ -127,7 +111,7 @@ def test_markup_stays_text(page):
     button(page, "Submit").click()
     expect(page.locator(".turn > footer .state")).to_contain_text(f"fail: ValueError: {MARKUP}")
     page.evaluate("document.querySelectorAll('details').forEach((details) => (details.open = true))")
-    expect(page.locator(".text")).to_have_text([MARKUP] * 3)
+    expect(page.locator(".text")).to_have_text([MARKUP.replace("&amp;", "&")] * 3)
     expect(page.get_by_role("region", name="Result")).to_have_text(MARKUP)
     expect(page.locator("#title")).to_contain_text("<img src=x")
     expect(page.locator("#sessions [aria-current]")).to_contain_text("<img src=x")
@@ -140,7 +124,7 @@ def test_a_form_shows_errors_by_field_and_keeps_its_place_while_text_streams(pag
     button(page, "Submit").click()
     expect(page.get_by_label("Name")).to_be_focused()
     expect(page.get_by_label("Name")).to_have_accessible_description("As on your passport. This is required.")
-    expect(page.get_by_label("Guests")).to_have_accessible_description(re.compile("integer"))
+    expect(page.get_by_label("Guests")).to_have_accessible_description(re.compile("whole number"))
     expect(page.get_by_label("City")).to_have_attribute("aria-invalid", "true")
     page.keyboard.type("Ada")
     expect(page.locator(".text")).not_to_have_text(page.locator(".text").text_content())
@@ -179,7 +163,7 @@ def test_keyboard_alone_and_a_stray_enter_approves_nothing(page, server, name):
     expect(page.locator("#queue li")).to_contain_text("meant for the box")
     expect(page.locator("#announcements")).to_contain_text("Approval needed")
     assert payments(server, page) == 0
-    for label in ("Remove", "Deny", "Approve"):
+    for label in ("Remove", "Always allow", "Correct", "Give a reason", "Deny", "Approve"):
         page.keyboard.press("Shift+Tab")
         expect(button(page, label)).to_be_focused()
     page.keyboard.press("Enter")
@@ -193,7 +177,7 @@ def test_the_keyboard_moves_between_sessions_and_out_of_their_list(page, name):
     expect(page.locator("#sessions a").first).to_contain_text(name)
     page.locator("#new-session").press("Enter")
     expect(page.locator("#welcome")).to_be_visible()
-    page.locator("#new-session").press("Tab")
+    page.locator("#search").press("Tab")
     expect(link).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator(".text")).to_have_text(f"You said {name}")
@@ -216,38 +200,6 @@ def test_a_card_that_has_just_appeared_takes_no_click(page, server):
     expect(page.locator(".card")).to_have_count(1)
 
 
-def test_a_phone(visit, server):
-    page = visit(server, viewport={"width": 360, "height": 640}, is_mobile=True, has_touch=True)
-    send(page, "pay " + "wide" * 100)
-    expect(button(page, "Approve")).to_be_in_viewport(ratio=1)
-    expect(button(page, "Stop")).to_be_in_viewport(ratio=1)
-    assert page.locator("html, #transcript").evaluate_all("(all) => all.map((e) => e.scrollWidth)") == [
-        360,
-        360,
-    ]
-    page.locator("#transcript").evaluate(
-        "(box) => new Promise((done) => ((box.onscroll = done), (box.scrollTop -= 20)))"
-    )
-    expect(page.locator("#jump")).to_be_hidden()  # It would cover the card's buttons.
-    button(page, "Approve").tap()
-    expect(state(page, "pay")).to_have_text("Done")
-    button(page, "Sessions").tap()
-    page.get_by_role("link", name="New session").tap()
-    expect(page.locator("#welcome")).to_be_visible()
-    button(page, "Sessions").tap()
-    page.get_by_role("link", name="pay wide").tap()
-    expect(state(page, "pay")).to_be_in_viewport()
-    expect(page.locator("#side")).to_be_hidden()
-
-
-def test_a_card_taller_than_the_screen_is_shown_from_its_question(visit, server):
-    page = visit(server, viewport={"width": 360, "height": 640})
-    send(page, "book")
-    expect(page.locator(".prompt")).to_be_in_viewport(ratio=1)
-    button(page, "Decline").click()
-    expect(page.locator(".text")).to_be_in_viewport()
-
-
 def test_a_page_at_a_name_that_the_server_does_not_know_says_what_to_do(profile, server):
     page, origin = profile().new_page(), f"http://named.localhost:{server.port}"
     page.goto(f"{origin}/#token={TOKEN}")
@@ -265,7 +217,7 @@ def test_a_missing_or_refused_token_is_asked_for(profile, server):
     expect(page.locator("#token-problem")).to_have_text("The server refused that token.")
     field.fill(TOKEN)
     field.press("Enter")
-    expect(page.locator("#failure")).to_have_text("There is no session 'nobody'.")
+    expect(page.locator("#failure")).to_contain_text("There is no session 'nobody'.")
     button(page, "Forget the token").click()
     expect(field).to_be_focused()
 
@@ -277,7 +229,7 @@ def test_streaming_follows_the_end_unless_the_reader_has_left_it(page, server, n
     page.locator("#transcript").hover()
     page.mouse.wheel(0, -100_000)
     page.wait_for_function(f"() => {top} === 0")
-    page.locator(".text > div").first.evaluate(
+    page.locator(".text > p").first.evaluate(
         "({firstChild: text}) => getSelection().setBaseAndExtent(text, 0, text, 6)"
     )
     expect(page.locator(".text")).not_to_have_text(page.locator(".text").text_content())

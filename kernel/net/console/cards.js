@@ -1,99 +1,91 @@
-// Open asks: approval cards and forms. A card is not redrawn as events come, and never takes the focus.
+// The open asks on the screen. A card is not redrawn as events come, and never takes the focus.
 
-import { arrange, button, el, exact, visible, when } from "./dom.js";
-import { Form } from "./form.js";
+import { approval, form, question } from "./asks.js";
+import { arrange, button, el, when } from "./dom.js";
+import { drafts } from "./drafts.js";
+import { contents, fill } from "./form.js";
 import { announce, attempt } from "./notices.js";
+import { pause } from "./slips.js";
+import { outline, visible } from "./values.js";
 
-// A new card may land under a click or a tap that was meant for something else.
-const ARMING_MS = 500;
+export const mayAnswer = ({ operator, roles }, { approver }) => operator || !approver || roles.includes(approver);
+
+// After a deploy, an ask with a key of its own can return with other content.
+const content = ({ prompt, schema, details, args, approver }) => JSON.stringify([prompt, schema, details ?? null, args ?? null, approver ?? null]);
 
 export class Cards {
   node = el("div.cards");
-  #session;
+  #client; #answer; #source;
   #cards = new Map();
 
-  constructor(session) {
-    this.#session = session;
+  /** `answer(ask, value, options)` sends an answer. `source(ask)` may give a node that says where it is from. */
+  constructor(client, answer, source = () => null) {
+    [this.#client, this.#answer, this.#source] = [client, answer, source];
   }
 
-  update(transcript) {
-    for (const ask of transcript.asks.values()) {
-      if (!this.#cards.get(ask)?.stillTrue()) this.#cards.set(ask, card(ask, this.#session));
-    }
-    const shown = [];
-    for (const [ask, card] of this.#cards) {
-      // An ask that a restart released can still be answered, and its form is kept for when it returns.
-      const paused = ask.resumable && transcript.current?.id === ask.turn_id;
-      card.passedOver = paused && (card.passedOver || transcript.asks.size > 0);
-      if (ask.outcome && !paused) this.#cards.delete(ask);
-      else if (!card.passedOver) shown.push(card);
-    }
-    // Any change in the list moves the cards about.
-    const same = shown.length === this.node.children.length && shown.every(({ node }) => node.isConnected);
-    if (!same) for (const { arm } of shown) arm();
-    arrange(this.node, shown.map(({ node }) => node));
+  update(asks) {
+    const before = [...this.#cards.values()];
+    this.#cards = new Map(asks.map((ask) => [ask.id, this.#cardFor(ask)]));
+    const now = [...this.#cards.values()];
+    // Any change in the list moves the cards about, under a click that was meant for something else.
+    if (now.length !== before.length || now.some((card, i) => card !== before[i])) for (const { node } of now) pause(node.lastChild);
+    arrange(this.node, now.map(({ node }) => node));
   }
-}
 
-/** The prompt, less the arguments if it only repeats those that the card shows. */
-export function question({ prompt, call }) {
-  const short = call && prompt.replace(`Run ${call.name} with ${JSON.stringify(call.args)}?`, () => `Run ${call.name}?`);
-  return visible(short ?? prompt);
-}
+  #cardFor(ask) {
+    const known = this.#cards.get(ask.id);
+    // Each opening has a new schema, so most updates compare nothing.
+    if (known && (known.schema === ask.schema || known.content === content(ask))) return Object.assign(known, { schema: ask.schema });
+    return { node: this.#draw(ask), schema: ask.schema, content: content(ask) };
+  }
 
-function card(ask, session) {
-  const approval = ask.kind === "confirmation";
-  const title = approval ? "Approval needed" : "Question";
-  const form = approval ? null : new Form(ask.schema);
-  const node = el("section.card", { ariaLabel: title });
-  let arming;
-
-  const answer = attempt("The answer was not taken", async ({ read }) => {
-    try {
-      await session.answer(ask.id, read());
-    } catch (error) {
-      if (!form || !error.errors) throw error;
-      form.showErrors(error.errors);
-    }
-  });
-  const choice = (classes, label, read) =>
-    button(classes, label, (event) => {
-      if (event.detail < 2 && !yes.ariaDisabled) answer({ currentTarget: node, read });
+  #draw(ask) {
+    const title = ask.kind === "confirmation" ? "Approval needed" : "Question";
+    const node = el("section.card", { ariaLabel: title });
+    const footer = el("footer");
+    const send = attempt("The answer was not taken", async ({ read, fields }) => {
+      try {
+        await this.#answer(ask, ...read());
+        drafts.set(`ask ${ask.id}`, null);
+      } catch (error) {
+        if (!fields || !error.errors) throw error;
+        fields.showErrors(error.errors);
+      }
     });
-  const [no, yes] = approval
-    ? [choice("plain", "Deny", () => false), choice("primary", "Approve", () => true)]
-    : [choice("plain", "Decline", () => null), choice("primary", "Submit", form.read)];
-  form?.node.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.target.matches("select")) return;
-    if (event.target.rows > 1 && !event.ctrlKey && !event.metaKey) return;
-    event.preventDefault();
-    yes.click();
-  });
+    // A button that answers with `read()`: the value and the options. Enter in a field presses it by script, and is no slip.
+    const choice = (classes, label, read, fields) =>
+      button(classes, label, ({ detail, isTrusted }) => {
+        if (detail < 2 && !(isTrusted && footer.ariaDisabled)) send({ currentTarget: node, read, fields });
+      });
+    const { body, controls } = (ask.kind === "confirmation" ? approval : form)(ask, choice, this.#client);
+    const mine = mayAnswer(this.#client, ask);
+    if (mine) footer.append(...controls);
+    const role = ask.approver && el("strong", null, visible(ask.approver));
+    const expiry = ask.expires_at == null ? "Does not expire" : `Expires ${when(ask.expires_at)}`;
+    const rows = [
+      el("header", null, el("h3", null, title), this.#source(ask), el("small", null, expiry)),
+      el("p.prompt", { dir: "auto" }, question(ask)),
+      ask.details != null && el("div", null, el("h4", null, "Details"), el("div.outline", null, outline(ask.details))),
+      ...(mine || ask.kind === "confirmation" ? body : []),
+      role && el("p.hint.approver", null, "Someone with the role ", role, mine ? " must answer, and you may." : " must answer."),
+      footer,
+    ];
+    node.append(...rows.filter(Boolean));
+    keepDraft(node, ask);
+    announce(`${title}: ${question(ask)}`);
+    return node;
+  }
+}
 
-  const shown = (label, value) => el("div", null, el("h4", null, label), el("pre.exact", null, exact(value)));
-  node.append(
-    el("header", null, el("h3", null, title), el("small", null, `Expires ${when(ask.expires_at)}`)),
-    el("p.prompt", null, question(ask)),
-    approval && ask.call?.args != null ? shown(`Arguments of ${visible(ask.call.name)}`, ask.call.args) : "",
-    ask.details === null ? "" : shown("Details", ask.details),
-    form?.node ?? "",
-    el("footer", null, yes, no),
-  );
-  announce(`${title}: ${question(ask)}`);
-
-  const arm = () => {
-    yes.ariaDisabled = no.ariaDisabled = "true";
-    clearTimeout(arming);
-    arming = setTimeout(() => (yes.ariaDisabled = no.ariaDisabled = null), ARMING_MS);
-  };
-  // After a deploy, an ask with a key of its own can return with other content. Each opening has a new schema.
-  const content = () => JSON.stringify([ask.prompt, ask.schema, ask.details, ask.call]);
-  const drawn = content();
-  let checked = ask.schema;
-  const stillTrue = () => {
-    if (checked === ask.schema) return true;
-    checked = ask.schema;
-    return content() === drawn;
-  };
-  return { node, arm, stillTrue, passedOver: false };
+// What was typed, and which optional parts were open, outlast a reload and a visit to another session.
+function keepDraft(node, ask) {
+  const [name, toggles] = [`ask ${ask.id}`, [...node.querySelectorAll("[aria-expanded]")]];
+  const draft = drafts.get(name);
+  if (draft?.content === content(ask)) {
+    fill(node, draft.values);
+    toggles.forEach((toggle, i) => draft.open[i] && toggle.dispatchEvent(new Event("restore")));
+  }
+  const keep = () => drafts.set(name, { content: content(ask), values: contents(node), open: toggles.map((toggle) => toggle.ariaExpanded === "true") });
+  node.addEventListener("input", keep);
+  for (const toggle of toggles) toggle.addEventListener("click", keep);
 }

@@ -1,64 +1,93 @@
 // The message box. What was typed is never lost: it is a draft, on its way, or back in the box.
 
+import { encode, Tray } from "./attachments.js";
 import { newId } from "./client.js";
-import { waitingRow } from "./conversation.js";
 import { byId } from "./dom.js";
-import { toast } from "./notices.js";
+import { drafts } from "./drafts.js";
+import { dismiss, toast } from "./notices.js";
+import { waitingRow } from "./queue.js";
+import { onEnter } from "./slips.js";
 
-const draftKey = (name) => `turn-kernel draft ${name ?? ""}`;
+const RETURNED = "The message is back in the box";
+const draftOf = (name) => `message ${name ?? ""}`;
+const joined = (...texts) => texts.filter(Boolean).join("\n");
 
 export class Composer {
   #box = byId("message");
+  #tray;
   #name = null;
+  #restored = false;
+  #files = new Map(); // Attached in sessions that are not on show.
   #keys = new Map(); // Of sends that may or may not have arrived, so that trying again makes no second turn.
+  #sending = Promise.resolve();
 
   /** `target()` gives the name of the session on show, and a promise of it. */
-  constructor(target) {
-    const form = byId("composer");
-    this.#box.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      form.requestSubmit();
-    };
+  constructor(client, target) {
+    const [form, mode] = [byId("composer"), byId("mode")];
+    this.#tray = new Tray(client);
+    onEnter(this.#box, () => form.requestSubmit());
     form.onsubmit = (event) => {
       event.preventDefault();
-      if (this.#box.value.trim()) this.#send(...target());
+      const message = { text: this.#box.value, files: this.#tray.files, ifBusy: mode.value };
+      if (!message.text.trim() && !message.files.length) return;
+      [this.#box.value, this.#tray.files, mode.value] = ["", [], "queue"];
+      this.send(...target(), message);
     };
     addEventListener("pagehide", () => this.#keep());
-    addEventListener("beforeunload", (event) => byId("outbox").children.length && event.preventDefault());
-    this.#box.value = sessionStorage.getItem(draftKey(null)) ?? "";
+    addEventListener("beforeunload", (event) => {
+      const unsent = byId("outbox").children.length || this.#tray.files.length;
+      if (unsent && !document.body.hidden) event.preventDefault();
+    });
+  }
+
+  /** Call once it is known whose drafts may be shown. */
+  restore() {
+    if (!this.#restored) this.#box.value = joined(drafts.get(draftOf(this.#name)), this.#box.value);
+    this.#restored = true;
   }
 
   /** Each session has a draft of its own. With `carry`, the one in the box moves to this session. */
   show(name, carry = false) {
-    if (carry) sessionStorage.removeItem(draftKey(this.#name));
-    else {
+    byId("mode").value = "queue";
+    if (carry) drafts.set(draftOf(this.#name), null);
+    else if (this.#restored) {
       this.#keep();
-      this.#box.value = sessionStorage.getItem(draftKey(name)) ?? "";
+      this.#files.set(this.#name, this.#tray.files);
+      [this.#box.value, this.#tray.files] = [drafts.get(draftOf(name)) ?? "", this.#files.get(name) ?? []];
     }
     this.#name = name;
   }
 
   #keep() {
-    sessionStorage.setItem(draftKey(this.#name), this.#box.value);
+    drafts.set(draftOf(this.#name), this.#box.value);
   }
 
-  async #send(name, session) {
-    const [text, mode] = [this.#box.value, byId("mode")];
-    const [key, ifBusy] = [this.#keys.get(`${name}\n${text}`) ?? newId(), mode.value];
+  async send(name, session, { text, files, ifBusy, metadata }) {
+    const same = JSON.stringify([name, text, files.map((file) => [file.name, file.size])]);
+    const key = this.#keys.get(same) ?? newId();
     const row = byId("outbox").appendChild(waitingRow("Sending", text));
-    [this.#box.value, mode.value] = ["", "queue"];
+    // Reading files takes time, in which a later message must not pass this one.
+    const encoded = this.#sending.then(() => encode(files));
+    this.#sending = encoded.catch(() => {});
     try {
-      await (await session).send(text, { key, ifBusy });
-      this.#keys.delete(`${name}\n${text}`);
+      const [ready, attached] = await Promise.all([session, encoded]);
+      await ready.send(text, { key, ifBusy, metadata, ...attached });
+      this.#keys.delete(same);
+      dismiss(RETURNED);
     } catch (error) {
-      this.#keys.set(`${name}\n${text}`, key);
-      const before = (draft) => (draft ? `${text}\n${draft}` : text);
-      if (name === this.#name) this.#box.value = before(this.#box.value);
-      else sessionStorage.setItem(draftKey(name), before(sessionStorage.getItem(draftKey(name))));
-      toast("The message is back in the box", error);
+      this.#keys.set(same, key);
+      this.#giveBack(name, text, files);
+      toast(RETURNED, error);
     } finally {
       row.remove();
+    }
+  }
+
+  #giveBack(name, text, files) {
+    if (name === this.#name) [this.#box.value, this.#tray.files] = [joined(text, this.#box.value), [...files, ...this.#tray.files]];
+    else {
+      drafts.set(draftOf(name), joined(text, drafts.get(draftOf(name))));
+      this.#files.set(name, [...files, ...(this.#files.get(name) ?? [])]);
     }
   }
 }

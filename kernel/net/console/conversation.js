@@ -1,35 +1,50 @@
-// One session on the screen: its turns, cards and queue, drawn at most once a frame.
+// One session's turns, cards and queue on the screen, drawn at most once a frame.
 
-import { Cards } from "./cards.js";
-import { arrange, button, byId, cached, el, setText } from "./dom.js";
+import { Cards, mayAnswer } from "./cards.js";
+import { arrange, button, byId, el, setText } from "./dom.js";
 import { announce, attempt } from "./notices.js";
+import { Queue } from "./queue.js";
+import { keepingFocus } from "./slips.js";
 import { ENDINGS, Views } from "./turns.js";
 
 export class Conversation {
-  #scroller; #onChange; #watch; #views; #cards;
+  #client; #scroller; #onChange; #watch; #views; #cards; #queue;
   #turns = el("div.turns");
-  #earlier = button("plain.earlier", "Show earlier turns", attempt("Could not load them", () => this.#watch.earlier()));
+  #earlier = button("plain.earlier", "Show earlier turns", attempt("Could not load them", () => this.#loadEarlier()));
   #placed = new WeakMap(); // The status that each turn had when it was last put in its place.
-  #queued = new WeakMap();
+  #listed = null; // The fold makes a new list when it takes turns out.
   #changed = new Set();
   #frame = null;
   #oldest;
 
-  constructor(session, scroller, onChange, onError) {
-    [this.session, this.#scroller, this.#onChange] = [session, scroller, onChange];
+  constructor(session, { client, scroller, composer }, onChange, onError) {
+    [this.session, this.#client, this.#scroller, this.#onChange] = [session, client, scroller, onChange];
     this.#watch = session.watch((_, changed) => this.#note(changed), { onError });
     this.transcript = this.#watch.transcript;
-    this.#views = new Views(session, this.transcript);
-    this.#cards = new Cards(session);
+    this.#views = new Views(session, this.transcript, client, composer);
+    this.#cards = new Cards(client, (ask, value, options) => session.answer(ask.id, value, options));
+    this.#queue = new Queue(session);
     this.#earlier.hidden = true;
     byId("conversation").replaceChildren(this.#earlier, this.#turns, this.#cards.node);
+  }
+
+  /** Whether an open ask is this person's to answer. */
+  get needsMe() {
+    return [...this.transcript.asks.values()].some((ask) => mayAnswer(this.#client, ask));
   }
 
   close() {
     this.#watch.close();
     cancelAnimationFrame(this.#frame);
-    byId("conversation").replaceChildren();
-    byId("queue").replaceChildren();
+    keepingFocus(() => {
+      byId("conversation").replaceChildren();
+      this.#queue.close();
+    });
+  }
+
+  async #loadEarlier() {
+    await this.#watch.earlier();
+    if (!this.#watch.more && document.activeElement === this.#earlier) byId("transcript").focus({ preventScroll: true });
   }
 
   #note(changed) {
@@ -37,23 +52,18 @@ export class Conversation {
     this.#onChange();
     this.#frame ??= requestAnimationFrame(() => {
       this.#frame = null;
-      const [focused, anchor] = [document.activeElement, this.#turns.firstElementChild];
-      const grewAbove = anchor && this.#oldest !== this.transcript.turns[0];
+      const anchor = this.#turns.firstElementChild;
+      const grewAbove = anchor && this.transcript.turns.indexOf(this.#oldest) > 0;
       const [draw, firstCard] = [() => this.#draw(), () => this.#cards.node.firstElementChild];
       const asked = firstCard();
-      this.#scroller.around(grewAbove ? () => this.#scroller.holding(anchor, draw) : draw);
+      keepingFocus(() => this.#scroller.around(grewAbove ? () => this.#scroller.holding(anchor, draw) : draw));
       if (firstCard() && firstCard() !== asked) this.#scroller.reveal(this.#cards.node);
-      // The focus must not fall to the page, nor pass to another card. A touch screen would raise its keyboard.
-      if (!focused.checkVisibility()) {
-        const typing = focused !== this.#earlier && matchMedia("(pointer: fine)").matches;
-        byId(typing ? "message" : "transcript").focus({ preventScroll: true });
-      }
     });
   }
 
   #draw() {
-    const { turns, current } = this.transcript;
-    let moved = false;
+    const { turns, asks, status } = this.transcript;
+    let moved = turns !== this.#listed;
     for (const item of this.#changed) {
       this.#views.update(item);
       if (item.type || this.#placed.get(item) === item.status) continue;
@@ -62,26 +72,22 @@ export class Conversation {
       moved = true;
     }
     this.#changed.clear();
-    if (moved) {
-      // In the order that they ran, since one that interrupts passes the queue.
-      const ended = turns.filter((turn) => turn.ended_at !== null).sort((a, b) => a.ended_at - b.ended_at);
-      arrange(this.#turns, [...ended, ...(current ? [current] : [])].map((turn) => this.#views.node(turn)));
-    }
-    const waiting = [...(current?.unread ?? []), ...turns.filter((turn) => turn.status === "queued")];
-    arrange(byId("queue"), waiting.map((item) => cached(this.#queued, item, () => this.#waiting(item))));
-    this.#cards.update(this.transcript);
+    if (moved) arrange(this.#turns, inOrder(turns).map((turn) => this.#views.node(turn)));
+    this.#turns.dataset.session = status;
+    this.#queue.update(this.transcript);
+    this.#cards.update([...asks.values()]);
     this.#earlier.hidden = !this.#watch.more;
-    this.#oldest = turns[0];
-    setText(byId("jump"), this.transcript.asks.size ? "↓ Waiting for you" : "↓ Latest");
-  }
-
-  #waiting(item) {
-    if (item.type === "steer") return waitingRow("Steering", item.text);
-    const remove = attempt("Could not remove it", (event) => event.detail < 2 && this.session.cancel(item.id));
-    return waitingRow("Queued", item.input, button("quiet", "Remove", remove));
+    [this.#listed, this.#oldest] = [turns, turns[0]];
+    setText(byId("jump"), this.needsMe ? "↓ Waiting for you" : "↓ Latest");
   }
 }
 
-export function waitingRow(label, text, action) {
-  return el("li", null, el("small", null, label), el("span", null, text.slice(0, 300)), action);
+// In the order that they ran, since one that interrupts passes the queue. One that never ran follows the one sent before it.
+function inOrder(turns) {
+  let place = 0;
+  const placed = turns
+    .filter((turn) => turn.status !== "queued")
+    .sort((a, b) => a.seq - b.seq)
+    .map((turn) => [(place = turn.attempts ? turn.position : place), turn]);
+  return placed.sort(([a], [b]) => a - b).map(([, turn]) => turn);
 }

@@ -35,15 +35,33 @@ export function cached(map, key, make) {
   return map.get(key);
 }
 
-// Controls, marks that reorder text, and characters with no width: any could make an approval show something else.
-const UNSEEN = /(?!\n)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+let lastId = 0;
+export const nextId = () => `made-${++lastId}`;
 
-export function visible(text) {
-  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(UNSEEN, (found) => found.split("").map(escape).join(""));
+const COPIED_MS = 1500;
+
+/** A button that copies what `text(button)` gives. */
+export function copyButton(text) {
+  const control = button("quiet.copy", "Copy", () => {
+    // Unlike `navigator.clipboard`, this works on a page that came over plain HTTP.
+    const give = (event) => {
+      event.clipboardData.setData("text/plain", text(control));
+      event.preventDefault();
+    };
+    document.addEventListener("copy", give);
+    control.textContent = document.execCommand("copy") ? "Copied" : "Could not copy";
+    document.removeEventListener("copy", give);
+    setTimeout(() => (control.textContent = "Copy"), COPIED_MS);
+  });
+  return control;
 }
 
-export const exact = (value, indent = 2) => visible(JSON.stringify(value, null, indent));
+/** Save bytes or text as a file. Its type is never one that the browser would open as a page. */
+export function download(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  el("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

@@ -1,24 +1,37 @@
-// A form drawn from a JSON Schema. The server judges the answer; this only reads it and shows what is wrong.
+// A form drawn from a JSON Schema. What it reads depends only on what its controls hold now.
+// It finds what is missing or unreadable; the server judges the rest.
 
-import { parse } from "./client.js";
-import { el, exact, sentence } from "./dom.js";
+import { el, nextId, sentence } from "./dom.js";
+import { inputFor, Problem } from "./inputs.js";
+import { isRecord } from "./values.js";
 
-const MOST_RADIOS = 6;
-const HINTS = { "date-time": "2030-01-31T09:00:00Z" };
-let lastId = 0;
-const nextId = () => `field-${++lastId}`;
+const REQUIRED = "This is required.";
+
+const controlsIn = (node) => [...node.querySelectorAll("input, select, textarea")];
+const ticks = (control) => control.type === "radio" || control.type === "checkbox";
+/** What a control holds. Half a date has no value, and is null. */
+const held = (control) => (ticks(control) ? control.checked : control.validity.badInput ? null : control.value);
 
 export class Form {
   #fields = new Map(); // By dotted path, as the server names them.
   #general = el("p.problem", { role: "alert" });
-  #root;
+  #schema; #root; #errors;
 
-  constructor(schema) {
-    this.#root = schema;
-    const root = schema.properties ? this.#group(schema, [], []) : this.#field("answer", schema, [], true, []);
-    this.node = el("div.fields", null, root.node, this.#general);
-    /** The answer as it stands. It may throw a `SyntaxError` with `errors`. */
-    this.read = () => root.read() ?? (schema.properties ? {} : "");
+  /** It starts with `values`, or else with the schema's defaults. */
+  constructor(schema, values) {
+    this.#schema = schema;
+    const place = { path: [], followed: [], optional: false };
+    const top = this.#resolve(schema, place.followed);
+    this.#root = top.properties ? this.#group(top, values, place) : this.#field("answer", top, values, true, place);
+    this.node = el("div.fields", null, this.#root.node, this.#general);
+  }
+
+  /** The answer as it stands. It may throw an error that has `errors`, as the server's does. */
+  read() {
+    const errors = (this.#errors = Object.create(null));
+    const value = this.#root.read();
+    if (Object.keys(errors).length) throw Object.assign(new Error("some fields need attention"), { errors });
+    return value;
   }
 
   showErrors(errors) {
@@ -33,7 +46,7 @@ export class Form {
       while (steps.length && !this.#fields.has(steps.join("."))) steps.pop();
       const field = this.#fields.get(steps.join("."));
       if (field) {
-        field.problem.append(text === "is required" ? "This is required. " : `${text} `);
+        field.problem.append(`${text === "is required" ? REQUIRED : text} `);
         field.control.ariaInvalid = "true";
         field.node.classList.add("invalid");
       } else general.push(path ? `${path}: ${text}` : text);
@@ -47,17 +60,30 @@ export class Form {
   // A reference that leads back to itself is left as it is, and so becomes a box for JSON.
   #resolve(schema, followed) {
     const { $ref: reference, ...own } = schema ?? {};
-    if (!reference?.startsWith("#/") || followed.includes(reference)) return schema;
+    if (!reference?.startsWith("#/") || followed.includes(reference)) return { ...schema };
     followed.push(reference);
-    return { ...reference.split("/").slice(1).reduce((at, step) => at?.[step], this.#root), ...own };
+    return { ...reference.split("/").slice(1).reduce((at, step) => at?.[step], this.#schema), ...own };
   }
 
-  #group(schema, path, followed) {
-    const fields = Object.entries(schema.properties).map(([name, inner]) => [
-      name,
-      this.#field(name, inner, [...path, name], schema.required?.includes(name) ?? false, [...followed]),
-    ]);
-    const entries = () => fields.map(([name, field]) => [name, field.read()]);
+  /** The schema with "or null" taken out of it, and whether that was there. */
+  #simplify(written, followed) {
+    const given = this.#resolve(written, followed);
+    const options = given.anyOf?.filter((option) => option.type !== "null") ?? [];
+    const types = [given.type].flat();
+    const kinds = types.filter((type) => type !== "null");
+    const schema = { ...given, type: kinds.length === 1 ? kinds[0] : undefined };
+    if (options.length === 1) Object.assign(schema, { anyOf: undefined }, this.#resolve(options[0], followed));
+    if (schema.type === "array") schema.items = this.#resolve(schema.items, followed);
+    return [schema, types.includes("null") || options.length < given.anyOf?.length];
+  }
+
+  #group({ properties, required = [] }, initial, { path, followed, optional }) {
+    const given = new Map(isRecord(initial) ? Object.entries(initial) : []);
+    const fields = Object.entries(properties).map(([name, inner]) => {
+      const place = { path: [...path, name], followed: [...followed], optional };
+      return [name, this.#field(name, inner, given.get(name), required.includes(name), place)];
+    });
+    const entries = () => [...new Map([...given, ...fields.map(([name, field]) => [name, field.read()])])];
     return {
       node: el("div.fields", null, ...fields.map(([, field]) => field.node)),
       read: () => Object.fromEntries(entries().filter(([, value]) => value !== undefined)),
@@ -65,101 +91,57 @@ export class Form {
     };
   }
 
-  #field(name, written, path, required, followed) {
-    const given = this.#resolve(written, followed);
-    const options = given.anyOf?.filter((option) => option.type !== "null") ?? [];
-    const types = [given.type].flat();
-    const nullable = types.includes("null") || options.length < given.anyOf?.length;
-    const kinds = types.filter((type) => type !== "null");
-    const schema = { ...given, type: kinds.length === 1 ? kinds[0] : undefined };
-    if (options.length === 1) Object.assign(schema, { anyOf: undefined }, this.#resolve(options[0], followed));
-    schema.items = this.#resolve(schema.items, followed);
-    const needed = required && !nullable;
-    const input = schema.properties ? this.#group(schema, path, followed) : inputFor(schema, needed);
+  #field(name, written, given, required, place) {
+    const [schema, nullable] = this.#simplify(written, place.followed);
+    const [needed, path] = [required && !nullable, place.path.join(".")];
+    const initial = given !== undefined ? given : schema.default === null && !nullable ? undefined : schema.default;
+    const optional = place.optional || !needed;
+    const input = schema.properties ? this.#group(schema, initial, { ...place, optional }) : inputFor(schema, initial, optional);
+    const node = this.#label(name, schema, input, needed, path);
 
-    const [id, hint, problem] = [nextId(), el("p.hint", { id: nextId() }), el("p.problem", { id: nextId() })];
+    const state = () => controlsIn(node).map(held);
+    const drawn = state();
+    const read = () => {
+      const now = state();
+      // A field that is as it was drawn keeps its first value exactly, or is left out for the agent's own default.
+      const unchanged = now.every((value, i) => value === drawn[i]);
+      if (unchanged && initial !== undefined) return initial;
+      const blank = unchanged || (schema.properties && now.every((value) => value === "" || value === false));
+      const value = blank && !needed ? undefined : input.read();
+      if (value !== undefined) return value;
+      if (nullable) return required || initial != null ? null : undefined;
+      if (schema.type === "string" && initial && !schema.enum && !schema.format) return "";
+      if (needed) throw new Problem(REQUIRED);
+    };
+    const noting = () => {
+      try {
+        return read();
+      } catch (error) {
+        if (!(error instanceof Problem)) throw error;
+        this.#errors[path] = error.message;
+      }
+    };
+    return { node, read: noting };
+  }
+
+  #label(name, schema, input, needed, path) {
+    const [id, hint, problem] = [nextId(), el("p.hint", { id: nextId(), dir: "auto" }), el("p.problem", { id: nextId() })];
     hint.append([schema.description, input.hint].filter(Boolean).join(" "));
     const title = [String(schema.title ?? sentence(name.replaceAll("_", " "))), !needed && el("small", null, " optional")];
     const node = input.grouped
-      ? el("fieldset.field", null, el("legend", null, ...title), hint, input.node, problem)
-      : el("div.field", null, el("label", { htmlFor: id }, ...title), hint, input.node, problem);
+      ? el("fieldset.field", null, el("legend", { dir: "auto" }, ...title), hint, input.node, problem)
+      : el("div.field", null, el("label", { htmlFor: id, dir: "auto" }, ...title), hint, input.node, problem);
     const control = Object.assign(input.grouped ? node : input.node, { id });
     control.setAttribute("aria-describedby", `${hint.id} ${problem.id}`);
     if (needed && !input.grouped) control.ariaRequired = "true";
-    this.#fields.set(path.join("."), { node, problem, control });
-
-    let touched = false;
-    node.addEventListener("input", () => (touched = true));
-    const read = () => {
-      try {
-        // An optional field that was left alone is left out, so that the agent's own default applies.
-        const value = touched || needed || "default" in schema ? input.read() : undefined;
-        return value === undefined && nullable && (required || schema.default != null) ? null : value;
-      } catch (error) {
-        throw Object.assign(error, { errors: error.errors ?? { [path.join(".")]: "This is not valid JSON." } });
-      }
-    };
-    return { node, read };
+    this.#fields.set(path, { node, problem, control });
+    return node;
   }
 }
 
-/** `{node, read}`, where `read` gives undefined for a blank. */
-function inputFor(schema, needed) {
-  const [choices, many] = [choicesOf(schema), schema.type === "array" && choicesOf(schema.items ?? {})];
-  if (choices) return choices.length > MOST_RADIOS || !needed ? select(choices, schema) : boxes("radio", choices, [schema.default]);
-  if (many) return boxes("checkbox", many, [schema.default].flat());
-  if (schema.type === "boolean") {
-    return inputFor({ ...schema, oneOf: [{ const: true, title: "Yes" }, { const: false, title: "No" }] }, needed);
-  }
-  if (schema.type === "string") {
-    const node = schema.format ? el("input", { type: schema.format === "date" ? "date" : "text" }) : el("textarea", { rows: 1 });
-    node.placeholder = HINTS[schema.format] ?? "";
-    node.value = schema.default ?? "";
-    return { node, read: () => node.value || (schema.default ? "" : undefined) };
-  }
-  if (schema.type === "integer" || schema.type === "number") {
-    const node = el("input", { value: "default" in schema ? exact(schema.default) : "", autocomplete: "off" });
-    if (Number.isFinite(schema.minimum) && schema.minimum >= 0) node.inputMode = schema.type === "integer" ? "numeric" : "decimal";
-    return { node, read: () => number(node.value.trim()) };
-  }
-  if (schema.type === "array" && schema.items?.type === "string") {
-    const node = el("textarea", { rows: 3, value: [schema.default ?? []].flat().join("\n") });
-    return { node, hint: "One on each line.", read: () => node.value.split("\n").filter(Boolean) };
-  }
-  const node = el("textarea.code", { rows: 3, spellcheck: false, value: "default" in schema ? exact(schema.default) : "" });
-  const hint = `JSON that fits ${exact({ ...schema, title: undefined, description: undefined }, 0).slice(0, 300)}`;
-  return { node, hint, read: () => (node.value.trim() ? parse(node.value) : undefined) };
-}
+/** What the controls in `node` hold, less any password. `fill` puts it back. */
+export const contents = (node) => controlsIn(node).map((control) => (control.type === "password" ? "" : held(control)));
 
-// What is not a number goes as it was typed, and the server says so.
-function number(text) {
-  if (!text) return undefined;
-  if (/^-?[1-9]\d{0,30}$/.test(text)) return parse(text);
-  return Number.isFinite(Number(text)) ? Number(text) : text;
-}
-
-function choicesOf(schema) {
-  const options = schema.enum?.map((value) => ({ const: value })) ?? schema.oneOf ?? schema.anyOf;
-  if (!options?.every((option) => Object.hasOwn(option, "const"))) return null;
-  return options.map(({ const: value, title }) => ({
-    value,
-    label: String(title ?? (typeof value === "string" && value ? value : exact(value))),
-  }));
-}
-
-function select(choices, schema) {
-  const options = choices.map(({ value, label }) => el("option", { selected: value === schema.default }, label));
-  const node = el("select", null, el("option", null, "Choose…"), ...options);
-  return { node, read: () => choices[node.selectedIndex - 1]?.value };
-}
-
-function boxes(type, choices, chosen) {
-  const name = nextId();
-  const inputs = choices.map(({ value }) => el("input", { type, name, checked: chosen.includes(value) }));
-  const values = () => choices.filter((_, i) => inputs[i].checked).map(({ value }) => value);
-  return {
-    node: el("div.choices", null, ...choices.map(({ label }, i) => el("label", null, inputs[i], label))),
-    read: () => (type === "radio" ? values()[0] : values()),
-    grouped: true,
-  };
+export function fill(node, values) {
+  controlsIn(node).forEach((control, i) => (control[ticks(control) ? "checked" : "value"] = values[i] ?? ""));
 }

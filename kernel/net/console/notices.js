@@ -1,15 +1,21 @@
 // Telling the user: toasts for the eye, and a live region for screen readers.
 
 import { button, byId, el, sentence } from "./dom.js";
+import { hold } from "./slips.js";
 
 const TOAST_MS = 10_000;
 const ANNOUNCED_CHARACTERS = 1000;
 
+const toasts = new Map(); // By title, so that the next try at the same thing takes the last one's toast away.
+
+export const dismiss = (title) => toasts.get(title)?.remove();
+
 export function toast(title, error) {
-  const dismiss = Object.assign(button("quiet", "×", () => node.remove()), { ariaLabel: "Dismiss" });
-  const text = el("div", null, el("strong", null, title), el("p", null, sentence(error.message)));
-  const node = el("div.toast", { role: "alert" }, text, dismiss);
-  byId("toasts").append(node);
+  const close = Object.assign(button("quiet", "×", () => node.remove()), { ariaLabel: "Dismiss" });
+  const text = el("p", null, el("strong", null, `${title}.`), " ", sentence(error.message));
+  const node = el("div.toast", { role: "alert" }, text, close);
+  dismiss(title);
+  toasts.set(title, byId("toasts").appendChild(node));
   setTimeout(() => node.remove(), TOAST_MS);
 }
 
@@ -24,13 +30,14 @@ export function attempt(title, action) {
   return async (event) => {
     const control = event.currentTarget;
     if (control.ariaDisabled) return;
-    control.ariaDisabled = "true";
+    const release = hold(control);
     try {
       await action(event);
+      dismiss(title);
     } catch (error) {
       toast(title, error);
     } finally {
-      control.ariaDisabled = null;
+      release();
     }
   };
 }

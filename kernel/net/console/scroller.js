@@ -1,20 +1,21 @@
 // Follows the end of the transcript, but only while the reader is there.
 
 const SLACK_PX = 4;
-// Nearer the end than this, the button that jumps there would cover a card's own.
+// Nearer the end than this, the button that jumps there is not worth its room.
 const JUMP_PX = 120;
 
 export class Scroller {
   #box; #jump;
   #following = true;
   #top = 0;
+  #still = false;
 
   constructor(box, content, jump) {
     [this.#box, this.#jump] = [box, jump];
     box.addEventListener("scroll", () => this.#look(), { passive: true });
     // Opening something to read it must not carry it out of sight.
     box.addEventListener("click", ({ target }) => {
-      if (!target.closest("summary, .link")) return;
+      if (!target.closest("summary, .link, .options")) return;
       this.#following = false;
       requestAnimationFrame(() => this.#look());
     });
@@ -28,6 +29,13 @@ export class Scroller {
     });
     observer.observe(box);
     observer.observe(content);
+  }
+
+  /** Begin on other content. A `still` one is read from its top, and its end is never followed. */
+  start(still) {
+    [this.#still, this.#following] = [still, !still];
+    this.#top = this.#box.scrollTop = still ? 0 : this.#box.scrollHeight;
+    this.#look();
   }
 
   toEnd() {
@@ -61,7 +69,7 @@ export class Scroller {
   #look() {
     const { scrollTop, scrollHeight, clientHeight } = this.#box;
     const below = scrollHeight - scrollTop - clientHeight;
-    if (below <= SLACK_PX) this.#following = true;
+    if (below <= SLACK_PX) this.#following = !this.#still;
     else if (scrollTop < this.#top) this.#following = false;
     this.#top = scrollTop;
     this.#jump.hidden = this.#following || below < JUMP_PX;

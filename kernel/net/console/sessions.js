@@ -1,24 +1,26 @@
-// The list of sessions. The protocol has no feed of it, so it is read again every few seconds.
+// The list of sessions, and searching it.
 
 import { arrange, byId, cached, el, setText, when } from "./dom.js";
-import { attempt } from "./notices.js";
+import { Listing } from "./listing.js";
 
-const PAGE = 50;
-const REFRESH_MS = 3000;
+export const STATUS = { running: "Running", waiting: "Waiting", sleeping: "Sleeping", retrying: "Retrying" };
 
 export const linkTo = (name) => `#${new URLSearchParams({ session: name })}`;
 
 export class SessionList {
-  #client;
+  #client; #listing;
   #rows = new Map();
-  #pages = 1;
-  #reads = 0;
   #chosen = null;
 
   constructor(client) {
     this.#client = client;
-    setInterval(() => document.hidden || this.refresh(), REFRESH_MS);
-    byId("more-sessions").onclick = attempt("Could not list the sessions", () => this.#read(++this.#pages));
+    this.#listing = new Listing(client, {
+      fetch: (page) => client.sessions({ ...page, search: byId("search").value.trim().toWellFormed() || undefined }),
+      show: (infos, more) => this.#show(infos, more),
+      fail: (error) => setText(byId("no-sessions"), `Cannot list sessions: ${error.message}`),
+    });
+    byId("more-sessions").onclick = () => this.#listing.more();
+    byId("search").oninput = () => this.#listing.restart();
   }
 
   choose(name) {
@@ -27,39 +29,31 @@ export class SessionList {
   }
 
   refresh() {
-    if (this.#client.state !== "connected") return;
-    this.#read(this.#pages).catch((error) => setText(byId("no-sessions"), `Cannot list sessions: ${error.message}`));
+    this.#listing.refresh();
   }
 
-  async #read(pages) {
-    const [read, infos] = [++this.#reads, []];
-    let page;
-    do {
-      page = await this.#client.sessions({ after: infos.at(-1)?.cursor, limit: PAGE });
-      infos.push(...page);
-    } while (page.length === PAGE && --pages);
-    if (read !== this.#reads) return;
-    const { principal } = this.#client;
-    this.#rows = new Map(infos.map((info) => [info.name, cached(this.#rows, info.name, row).update(info, principal)]));
+  #show(infos, more) {
+    this.#rows = new Map(infos.map((info) => [info.name, cached(this.#rows, info.name, row).update(info, this.#client)]));
     const focused = document.activeElement;
     arrange(byId("sessions"), [...this.#rows.values()].map(({ node }) => node));
     if (focused !== document.activeElement) focused.focus({ preventScroll: true });
     this.choose(this.#chosen);
-    byId("more-sessions").hidden = page.length < PAGE;
-    setText(byId("no-sessions"), infos.length ? "" : "No sessions yet");
+    byId("more-sessions").hidden = !more;
+    setText(byId("no-sessions"), infos.length ? "" : byId("search").value.trim() ? "No session matches" : "No sessions yet");
   }
 }
 
 function row(name) {
-  const [title, time, busy] = [el("span"), el("span"), el("span.busy", null, "Active")];
-  const link = el("a", { href: linkTo(name), title: name }, title, el("small", null, time, busy));
+  const [title, facts, status] = [el("span", { dir: "auto" }), el("span"), el("span.status")];
+  const link = el("a", { href: linkTo(name), title: name }, title, el("small", null, facts, status));
   return {
     node: el("li", null, link),
     link,
-    update(info, principal) {
+    update(info, { principal, agents }) {
       setText(title, info.title?.trim() || name);
-      setText(time, [when(info.active_at), info.owner !== principal && info.owner].filter(Boolean).join(" · "));
-      busy.hidden = !info.busy;
+      setText(facts, [when(info.active_at), agents.length > 1 && info.agent, info.owner !== principal && info.owner].filter(Boolean).join(" · "));
+      setText(status, STATUS[info.status] ?? "");
+      status.dataset.status = info.status ?? "idle";
       return this;
     },
   };
