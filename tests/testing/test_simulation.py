@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import random
 
 import pytest
@@ -146,3 +148,50 @@ def test_healing_forgets_the_fault_of_a_commit_that_is_under_way():
             node.disk.heal()
             sim.settle()
             assert not node.disk.stalled
+
+
+def test_a_seed_replays_an_asyncio_run_exactly():
+    def run(seed):
+        order = []
+
+        @kernel.tool(idempotent=True)
+        async def work(number: int) -> None:
+            try:
+                order.append(await asyncio.to_thread(random.random))
+                await asyncio.sleep(random.choice([1, 3600]))
+            finally:
+                order.append(number)
+
+        async def agent(turn):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(600), asyncio.TaskGroup() as group:
+                    for number in range(8):
+                        group.create_task(turn.call(work, {"number": number}))
+            await turn.say("done")
+
+        with Simulation(seed, loop="asyncio") as sim:
+            sim.jump(1e9)  # Where floats are too coarse for asyncio's own idea of "due".
+            node, session = open_session(sim, agent)
+            sim.run(session.send, "go")
+            sim.advance(100)
+            node.crash()
+            sim.boot(agent)
+            sim.advance(5000)
+            assert sim.logs["s"][-1].status == "completed"
+            return repr((order, sim.logs["s"]))
+
+    runs = [run(seed) for seed in range(5)]
+    assert runs == [run(seed) for seed in range(5)] and len(set(runs)) == 5
+
+
+def test_closing_ends_the_asyncio_tasks_that_an_agent_left_behind():
+    children = []
+
+    @kernel.on_asyncio
+    async def agent(turn):
+        children.append(asyncio.create_task(asyncio.Event().wait()))
+
+    with Simulation() as sim:
+        sim.run(open_session(sim, agent)[1].send, "go")
+        sim.settle()
+    assert children[0].cancelled()
