@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import trio
@@ -15,10 +16,12 @@ from tests.postgres import Server, query
 from tests.support import until
 
 from .harness import OURS, PEERS, Figures, command, interleave, measure, server
+from .postgres_handover import handover
 from .workload import cpu_seconds
 
 SESSIONS = 100
 ASKS = 500
+DORMANT = 100_000
 # A Python with another release installed, to compare streaming with.
 EARLIER = os.environ.get("BENCH_EARLIER_PYTHON")
 # Sessions begin at random over `spread` seconds, and say `rate` tokens a second.
@@ -108,6 +111,13 @@ def streaming_rows(database: Server, rounds: int) -> Iterator[tuple[str, str, st
                 yield *row, "", ""
 
 
+def handover_rows(database: Server) -> Iterator[tuple[str, str, str, str]]:
+    none, many = handover(database, 0), handover(database, DORMANT)
+    for what, ms in many.items():
+        title = f"PostgreSQL: ms to {what} beside {DORMANT:,} dormant turns"
+        yield title, f"{ms:.0f}", f"{none[what]:.0f} (with none)", f"{ms / none[what]:.2f}x"
+
+
 def _figure(figure: float) -> str:
     return f"{figure:,.{0 if figure > 100 else 2}f}"
 
@@ -162,7 +172,7 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
             "latency": partial(latency, database),
         }
         found = interleave(rounds, contenders)
-        streaming = list(streaming_rows(database, rounds))
+        others = [*streaming_rows(database, rounds), *handover_rows(database)]
     rate, table = found["many"]["turns_per_second"], []
     for name in ("LangGraph", "DBOS"):
         theirs = found[name]["turns_per_second"]
@@ -178,10 +188,10 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
     for key, what in _COSTS.items():
         text = " / ".join(_figure(found[load][key]) for load in ("one", "many"))
         table.append((f"PostgreSQL: {what} a turn, 1 / {SESSIONS} sessions", text, "", ""))
-    return table + streaming
+    return table + others
 
 
 if __name__ == "__main__":
     with Server(durable=True) as only:
-        for streaming_row in streaming_rows(only, 1):
-            print(*streaming_row, sep=" | ", flush=True)
+        for found_row in chain(streaming_rows(only, 3), handover_rows(only)):
+            print(*found_row, sep=" | ", flush=True)

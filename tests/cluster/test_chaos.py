@@ -129,6 +129,7 @@ class Chaos:
                 await trio.to_thread.run_sync(shared_server().start)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(120 + 30 * ROUNDS)
 async def test_nothing_acknowledged_is_lost_and_no_effect_repeats(tmp_path):
     store = empty_store()

@@ -10,8 +10,11 @@ from tests.support import eventually, first, until, whole_log
 
 from .rig import Address
 
+pytestmark = pytest.mark.parametrize(
+    "url", ["memory", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 FORGETFUL = kernel.Limits(dormant_seconds=0)
-in_memory_or_not = pytest.mark.parametrize("limits", [kernel.Limits(), FORGETFUL], ids=["kept", "forgotten"])
+kept_or_forgotten = pytest.mark.parametrize("limits", [kernel.Limits(), FORGETFUL], ids=["kept", "forgotten"])
 
 
 async def falls_dormant(k, text, name="s", **options):
@@ -29,7 +32,7 @@ async def wakes(session):
     return sum(isinstance(event, kernel.TurnStarted) and event.wake for event in log)
 
 
-@in_memory_or_not
+@kept_or_forgotten
 @pytest.mark.parametrize("cause", ["answer", "signal", "cancel"])
 async def test_a_command_wakes_it_where_it_arrives_though_its_last_node_is_silent(rig, clock, cause, limits):
     rig.lease = 600
@@ -54,7 +57,7 @@ async def test_a_command_wakes_it_where_it_arrives_though_its_last_node_is_silen
     assert (await wakes(here), await a.asks()) == (cause != "cancel", [])
 
 
-@in_memory_or_not
+@kept_or_forgotten
 async def test_one_answer_and_one_signal_sent_through_every_node_act_once(rig, clock, limits):
     nodes = [await rig.boot(label, limits=limits) for label in "abc"]
     session, turn = await falls_dormant(nodes[0], "confirm effect:approved signal:paid effect:paid")
