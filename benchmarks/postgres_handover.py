@@ -8,6 +8,7 @@ import trio
 
 import kernel
 from kernel.core.rows import Row
+from kernel.runtime.kernel import LocalKernel
 from kernel.stores import open_store
 from kernel.stores.base import Append
 from tests.postgres import Server
@@ -41,8 +42,8 @@ async def _fill(url: str, dormant: int) -> None:
     await store.aclose()
 
 
-async def _deploy(url: str, nursery: trio.Nursery) -> tuple[float, kernel.LocalKernel]:
-    async def run(task_status: trio.TaskStatus[kernel.LocalKernel]) -> None:
+async def _deploy(url: str, nursery: trio.Nursery) -> tuple[float, LocalKernel]:
+    async def run(task_status: trio.TaskStatus[LocalKernel]) -> None:
         async with kernel.open_kernel(agent, store=url) as k:
             task_status.started(k)
             await trio.sleep_forever()
