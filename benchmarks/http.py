@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import resource
+import socket
 import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,6 +12,8 @@ from typing import Any
 
 import aiohttp
 import orjson
+import uvicorn
+from fastapi import FastAPI
 
 import kernel
 
@@ -22,12 +25,8 @@ TOKEN = "benchmark"
 
 
 async def mounted(store: str) -> None:
-    import socket
-
-    import uvicorn
-    from fastapi import FastAPI
-
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # As when uvicorn binds for itself.
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

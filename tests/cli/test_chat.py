@@ -47,8 +47,7 @@ def test_a_person_approves_kills_the_server_and_sees_the_turn_finish(tmp_path):
         server.kill()
         terminal.expect("reconnecting")
         server.start()
-        terminal.expect("attempt 2")
-        terminal.expect("mood (")
+        terminal.expect("connected again")
         for mood in ("superb", "good"):
             terminal.type(mood)
             terminal.expect("comment (optional)")

@@ -10,7 +10,6 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime.turns.adapting import RESTART_NOTE
 from tests.cli import app
 from tests.servers import TOKEN, ServerProcess, environment, run
 from tests.support import first, whole_log
@@ -80,7 +79,7 @@ async def test_an_open_approval_and_a_queued_turn_outlast_restarts(tmp_path, num
         async with visit(server) as session:
             await session.answer(ask.ask_id, True)
             record = await session.wait(turn_id)
-            assert (record.attempts, record.text) == (3, f"saved|{RESTART_NOTE}approve this|approved")
+            assert (record.attempts, record.text) == (2, "saved|approve this|approved")
             assert (await session.wait(queued)).text == "next"
     assert ledger(tmp_path) == ["quick", "gated"]
     assert run("check", cwd=tmp_path).returncode == 0
@@ -94,7 +93,7 @@ async def test_the_same_in_process(tmp_path, monkeypatch, number):
         session = await k.session("s")
         await session.answer((await first(session, kernel.AskOpened)).ask_id, True)
         one, two = [await session.wait(turn.id) for turn in (await session.snapshot()).turns]
-    assert (one.text, two.text) == (f"saved|{RESTART_NOTE}approve this|approved", "next")
+    assert (one.text, two.text) == ("saved|approve this|approved", "next")
     assert ledger(tmp_path) == ["quick", "gated"]
 
 

@@ -63,6 +63,7 @@ async def mount(k, host, message_bytes=32 * 1024 * 1024, **options):
 
 def main(spec, host, port):
     listener = socket.create_server(("127.0.0.1", int(port)), backlog=4096)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # As when uvicorn binds for itself.
     url = f"ws://127.0.0.1:{listener.getsockname()[1]}{PREFIX}/"
 
     @asynccontextmanager
