@@ -40,6 +40,11 @@ class Operation(NamedTuple):
     repeatable: bool = True  # Whether running it again under the same id is harmless.
     any_key: bool = False  # Whether it retries an equal call under another key, as a model's calls do.
 
+    @property
+    def key_slot(self) -> tuple[str, str, str]:
+        """Each tool and signal has keys of its own. Asks share theirs."""
+        return self.kind, "" if self.kind in ("confirmation", "interaction") else self.names[0], self.key
+
     def fingerprint(self, content: Json) -> str:
         return digest(self.canonical(content))
 
@@ -62,7 +67,7 @@ class Visit:
 
     def __init__(self, scope: str, recorded: Iterable[Try]) -> None:
         self.scope = scope
-        self.keys: dict[tuple[str, str, str], tuple[Json, Try | None]] = {}
+        self.keys: dict[tuple[str, str, str], tuple[Operation, Try]] = {}
         self.strayed: set[str | None] = {None}  # Origins that have gone to other work than the first time.
         self._by_name: dict[tuple[str, str], list[Try]] = {}
         self._by_identity: dict[tuple[str, str, str, str], dict[str | None, deque[Try]]] = {}
@@ -175,12 +180,12 @@ class Replay:
 
     def _under_key(self, visit: Visit, op: Operation) -> Try | None:
         """Within one visit, a key stands for one operation."""
-        if (used := visit.keys.get((op.kind, op.names[0], op.key))) is None:
+        if (used := visit.keys.get(op.key_slot)) is None:
             return None
-        content, before = used
-        if op.fingerprint(content) != op.fingerprint(op.content):
+        first, before = used
+        if first.names[0] != op.names[0] or op.fingerprint(first.content) != op.fingerprint(op.content):
             raise KeyConflict(f"the key {op.key!r} was already used with other arguments or another prompt")
-        if before is not None and before.ending is None:
+        if before.ending is None:
             raise KeyConflict(f"an operation with the key {op.key!r} is already under way")
         return before
 

@@ -58,12 +58,12 @@ async def test_an_ask_expires(boot, text, said):
 async def test_the_default_deadlines(autojump_clock):
     async def agent(turn):
         for ask in (lambda: turn.confirm("Sure?"), lambda: turn.ask("Where?", Address)):
-            start = trio.current_time()
+            start = await turn.step("start", trio.current_time)
             await raised(ask())
-            await turn.say(f"{(trio.current_time() - start) / 60:.0f} ")
+            await turn.say(f"{(await turn.step('end', trio.current_time) - start) / 60:.0f} ")
 
     async with kernel.open_kernel(agent, store=":memory:") as k:
-        assert (await run(await k.session("s"))).text == "1440 5 "
+        assert (await run(await k.session("s"))).text == "1440 1440 "
 
 
 async def test_only_true_approves(boot):

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime.sessions import actor
+from kernel.runtime import session_log
 from kernel.stores.memory import MemoryStore
 
 LONG = "x" * 10_000
@@ -47,7 +47,7 @@ class SlowStore(MemoryStore):
 
 @pytest.mark.parametrize("way", WAYS)
 async def test_a_flood_is_spread_over_commits_and_all_of_it_is_stored(way, monkeypatch, autojump_clock):
-    monkeypatch.setattr(actor, "COMMIT_BYTES", 2 * len(LONG))
+    monkeypatch.setattr(session_log, "COMMIT_BYTES", 2 * len(LONG))
 
     async def agent(turn):
         if turn.input == "flood":

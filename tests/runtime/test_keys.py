@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.runtime.sessions import actor
+from kernel.runtime import session_log
 from kernel.stores.memory import MemoryStore
 from tests.runtime.agents import raised, recording, run
 from tests.support import first
@@ -195,7 +195,7 @@ async def test_an_error_cannot_hide_an_unknown_outcome(autojump_clock, how):
 async def test_a_step_that_is_cancelled_while_it_is_stored_replays_as_the_agent_saw_it(backlog, monkeypatch):
     numbers = iter(range(9))
     if backlog:
-        monkeypatch.setattr(actor, "COMMIT_BYTES", 0)
+        monkeypatch.setattr(session_log, "COMMIT_BYTES", 0)
 
     async def work(turn):
         async def pick():
@@ -227,6 +227,7 @@ async def test_an_answer_that_a_cancel_overtakes_goes_to_the_next_asking():
         async with kernel.open_kernel(agent, store=store) as k:
             session = await k.session("s")
             await session.send("go", key="once")
+            await session.send("wake up", if_busy="steer")
             for number in range(9):
                 await trio.testing.wait_all_tasks_blocked()
                 if len(seen) < attempt:

@@ -1,52 +1,12 @@
 """What a later attempt replays, and when a turn is given up. Crashes here cut the store off first."""
 
-from contextlib import asynccontextmanager, suppress
-
 import pytest
 import trio
 import trio.testing
 
 import kernel
-from kernel.runtime.environment import Environment
-from kernel.stores.memory import MemoryStore
-from tests.runtime.agents import Address, echo, raised, recording, run
+from tests.runtime.agents import echo, raised, recording, run
 from tests.support import first, whole_log
-
-
-class Machine(MemoryStore):
-    """A store and a clock that outlive kernels."""
-
-    time = 1_000_000.0
-    dead = False
-
-    async def append(self, appends):
-        if self.dead:
-            raise kernel.StoreError("the power is off")
-        return await super().append(appends)
-
-    @asynccontextmanager
-    async def boot(self, agent, *, crash=True, **options):
-        self.dead = False
-        limits = kernel.Limits(drain_seconds=0)
-        with suppress(kernel.StoreError):
-            environment = Environment(now=lambda: self.time)
-            async with kernel.open_kernel(
-                agent, store=self, environment=environment, limits=limits, **options
-            ) as k:
-                yield await k.session("s")
-                await trio.testing.wait_all_tasks_blocked()
-                self.dead = crash
-
-    async def reboot(self, agent, times=1, **options):
-        for _ in range(times):
-            async with self.boot(agent, **options) as session:
-                turns = (await session.snapshot()).turns
-        return turns
-
-
-@pytest.fixture
-def machine():
-    return Machine()
 
 
 async def test_a_turn_that_keeps_crashing_is_given_up_and_the_queue_moves_on(machine):
@@ -67,12 +27,8 @@ async def progressing(turn):
     await trio.sleep_forever()
 
 
-async def waiting(turn):
-    await turn.confirm("Sure?")
-
-
-@pytest.mark.parametrize(("agent", "crash"), [(progressing, True), (waiting, True), (echo, False)])
-async def test_progress_waiting_and_clean_stops_count_only_toward_the_total(machine, agent, crash):
+@pytest.mark.parametrize(("agent", "crash"), [(progressing, True), (echo, False)])
+async def test_progress_and_clean_stops_count_only_toward_the_total(machine, agent, crash):
     async with machine.boot(agent, crash=crash) as session:
         await session.send("hang")
     assert (await machine.reboot(agent, 99, crash=crash))[0].status == "running"
@@ -139,25 +95,26 @@ async def test_a_replay_repeats_no_finished_work_whatever_its_order(machine):
     assert len(ids) == 2 and ids[0] == ids[1]
 
 
-async def test_an_ask_keeps_its_deadline_and_takes_an_answer_between_attempts(machine):
+async def test_an_ask_stays_open_through_a_restart_and_takes_an_answer_before_the_replay_is_there(machine):
     gate = trio.Event()
 
     async def agent(turn):
         if turn.attempt > 2:
             await gate.wait()
-        await turn.say((await turn.ask("Where?", Address)).city)
+        with trio.fail_after(1e6):
+            await turn.say(await turn.ask("Where?", {"type": "string"}))
 
     async with machine.boot(agent) as session:
         turn_id = await session.send("go")
     machine.time += 100
     await machine.reboot(agent)
     async with machine.boot(agent) as session:
-        one, two = [event for event in await whole_log(session) if isinstance(event, kernel.AskOpened)]
-        assert (one.ask_id, one.expires_at) == (two.ask_id, two.expires_at)
-        assert (await session.snapshot()).asks == []
-        await session.answer(one.ask_id, {"city": "Oslo"})
+        (opened,) = [event for event in await whole_log(session) if isinstance(event, kernel.AskOpened)]
+        assert [ask.id for ask in (await session.snapshot()).asks] == [opened.ask_id]
+        await session.answer(opened.ask_id, "Oslo")
         gate.set()
-        assert (await session.wait(turn_id)).text == "Oslo"
+        record = await session.wait(turn_id)
+        assert (record.text, record.attempts) == ("Oslo", 3)
 
 
 @pytest.mark.parametrize("key", [None, "same"])

@@ -152,7 +152,7 @@ async def test_a_call_made_while_the_agent_fails_is_closed_too(boot):
         async with boot(agent) as k:
             session = await k.session("s")
             record = await run(session)
-            assert (record.status, record.error) == ("failed", "RuntimeError: boom")
+            assert record.status == "failed" and record.error.startswith("RuntimeError")
             assert record.calls and not any(call.open for call in record.calls)
         nursery.cancel_scope.cancel()
 

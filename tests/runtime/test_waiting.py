@@ -55,7 +55,7 @@ async def test_a_step_is_stored_before_a_later_process_starts(tmp_path, monkeypa
 
 async def test_an_assistants_turn_with_a_call_takes_three_commits(autojump_clock, monkeypatch):
     monkeypatch.setattr(
-        "kernel.runtime.turns.turn.SECONDS_PER_YIELD", math.inf
+        "kernel.runtime.turns.adapting.SECONDS_PER_YIELD", math.inf
     )  # On any machine, however busy.
     model = Scripted([ToolCall("effect", '{"what": "a"}'), "Done."])
     store = SlowStore()

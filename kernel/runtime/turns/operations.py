@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import trio
 
@@ -66,7 +66,23 @@ class Claim:
         self.release()
 
     async def match(self) -> None:
-        """Sets `verdict` and `earlier`."""
+        """Sets `verdict` and `earlier`.
+
+        What the agent cancelled before waits here to be cancelled again. If it is not, it goes on as its own
+        retry. A tool's call cannot, since it may have taken effect, so `give_back` sees to that.
+        """
+        await self._match()
+        while (
+            self.verdict == "give back"
+            and self.held
+            and self.held.ending == "cancelled"
+            and self.op.kind != "tool"
+        ):
+            await self._await_cancel(self.held)
+            self.release()
+            await self._match()
+
+    async def _match(self) -> None:
         attempt, scope, op = self.attempt, self.scope, self.op
         if op.kind != "inbox":
             inbox.note_empty_reads(attempt, scope)
@@ -99,7 +115,7 @@ class Claim:
         self.held = current
         self.attempt.replay.arrive(current)
         if self.op.key:
-            self.scope.visit.keys[self.op.kind, self.op.names[0], self.op.key] = self.op.content, current
+            self.scope.visit.keys[self.op.key_slot] = self.op, current
 
     def release(self) -> None:
         if not self._reacting:
@@ -143,16 +159,22 @@ class Claim:
         assert done is not None and done.outcome is not None
         outcome = done.outcome
         if self.verdict == "give back":
-            if done.ending != "cancelled":
-                await self.hand_over(durable=durable)
-            for slice, reasoning, text in done.said:
-                self.attempt.text.say(self.scope, slice, reasoning, text)
             if done.ending == "cancelled":
-                await self._await_cancel(getattr(outcome, "waited", 0))
+                await self._await_cancel(done)
+                raise OutcomeUnknown(
+                    f"{done.name}: the agent cancelled it in an earlier attempt, but not in this one"
+                )
+            await self.hand_over(durable=durable)
+            self._say_again(done)
         return outcome
 
-    async def _await_cancel(self, waited: float) -> NoReturn:
-        attempt = self.attempt
+    def _say_again(self, done: Try) -> None:
+        for slice, reasoning, text in done.said:
+            self.attempt.text.say(self.scope, slice, reasoning, text)
+
+    async def _await_cancel(self, done: Try) -> None:
+        attempt, waited = self.attempt, getattr(done.outcome, "waited", 0)
+        self._say_again(done)
         attempt.order.awaiting_cancel += 1
         try:
             async with attempt.while_live():
@@ -168,8 +190,6 @@ class Claim:
             raise
         finally:
             attempt.order.awaiting_cancel -= 1
-        what = self.op.names[0] or "a sleep"
-        raise OutcomeUnknown(f"{what}: the agent cancelled this in an earlier attempt, but not in this one")
 
     async def recall(self, id: str, inline: Json, size: int | None) -> Json:
         """A copy of a recorded value. With a `size`, it lies apart from the log."""

@@ -1,0 +1,263 @@
+"""Turns that only wait: for a person, a timer or a signal."""
+
+import math
+
+import pytest
+import trio
+
+import kernel
+from tests.runtime.agents import Address, echo, raised, recording, run
+from tests.runtime.machine import DAY, approve, settled
+from tests.support import first
+
+pytestmark = pytest.mark.usefixtures("autojump_clock")
+
+
+async def patient(turn):
+    await turn.say(str(await turn.confirm("Sure?", timeout=None)))
+
+
+async def delegating(turn):
+    await turn.say(await turn.delegate(patient, "", name="helper"))
+
+
+async def in_a_nursery(turn):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(turn.step, "ask", lambda: patient(turn))
+
+
+async def in_an_idempotent_tool(turn, idempotent=True):
+    async def ask():
+        await patient(turn)
+
+    await turn.call(kernel.Tool(ask, idempotent=idempotent))
+
+
+@pytest.mark.parametrize("crash", [True, False])
+@pytest.mark.parametrize("agent", [patient, delegating, in_a_nursery, in_an_idempotent_tool])
+async def test_a_dormant_turn_costs_nothing_at_a_deploy_and_is_never_given_up(machine, agent, crash):
+    async with machine.boot(agent, crash=crash) as session:
+        turn_id = await session.send("go")
+        (ask,) = (await settled(session)).asks
+        commits = machine.commits
+    for _ in range(5):
+        machine.time += 30 * DAY
+        async with machine.boot(agent, crash=crash, max_attempts=2):
+            assert not machine.kernel._actors and await machine.kernel.asks() == [ask]
+    assert machine.commits == commits
+    async with machine.boot(agent, max_attempts=2) as session:
+        await session.answer(ask.id, True)
+        record = await session.wait(turn_id)
+        assert (record.status, record.text, record.attempts) == ("completed", "True", 2)
+
+
+async def test_it_leaves_memory_after_a_while_and_wakes_with_the_same_result(machine):
+    ledger = []
+
+    async def agent(turn):
+        await turn.report_usage(10, 20)
+        await turn.say(turn.prompt + await turn.call(recording(ledger, confirm=True), {"what": "it"}))
+
+    async with machine.boot(agent) as session:
+        turn_id = await session.send("go: ")
+        await settled(session, 59)
+        assert machine.kernel._actors
+        await settled(session, 2)
+        assert not machine.kernel._actors
+        await approve(session)
+        record = await session.wait(turn_id)
+        assert (record.text, record.attempts, record.usage, ledger) == (
+            "go: did it",
+            2,
+            kernel.Usage(10, 20),
+            ["it"],
+        )
+        assert (await first(session, kernel.TurnStarted, attempt=2)).wake
+
+
+async def with_a_timeout(turn):
+    with trio.move_on_after(1e9):
+        await patient(turn)
+
+
+async def with_a_task_at_work(turn):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.sleep_forever)
+        await patient(turn)
+        nursery.cancel_scope.cancel()
+
+
+async def with_an_external_call(turn):
+    await turn.report_call("1", "shell", status="pending")
+    await patient(turn)
+
+
+@pytest.mark.parametrize("agent", [with_a_timeout, with_a_task_at_work, with_an_external_call])
+@pytest.mark.parametrize("crash", [True, False])
+async def test_a_turn_that_sleep_could_change_stays_awake_and_its_waiting_never_counts(machine, agent, crash):
+    async with machine.boot(agent, crash=crash) as session:
+        turn_id = await session.send("go")
+        await settled(session, 600)
+        assert machine.kernel._actors
+    for _ in range(5):
+        machine.time += 3 * DAY
+        await machine.reboot(agent, crash=crash, max_attempts=2)
+    async with machine.boot(agent) as session:
+        await approve(session)
+        record = await session.wait(turn_id)
+        assert (record.text, record.attempts) == ("True", 7)
+
+
+@pytest.mark.parametrize(
+    ("agent", "most"), [(patient, 1), (lambda turn: in_an_idempotent_tool(turn, False), 9)]
+)
+async def test_what_a_replay_could_not_go_back_to_is_not_dropped(machine, agent, most):
+    async with machine.boot(agent, max_attempts=most) as session:
+        turn_id = await session.send("go")
+        await approve(session, after=DAY)
+        record = await session.wait(turn_id)
+        assert (record.text, record.attempts) == ("True", 1)
+
+
+async def test_an_answer_to_a_dormant_turn_still_meets_the_agents_rules(machine):
+    async def agent(turn):
+        await turn.say((await turn.ask("Where?", Address)).city)
+
+    async with machine.boot(agent, limits={"dormant_seconds": 0}) as session:
+        turn_id = await session.send("go")
+        with pytest.raises(kernel.InvalidAnswer) as refused:
+            await approve(session, value={"city": "O"}, after=1)
+        assert list(refused.value.errors) == ["city"]
+        await approve(session, value={"city": "Oslo"}, after=1)
+        assert (await session.wait(turn_id)).text == "Oslo"
+
+
+async def test_a_dormant_turn_can_be_cancelled_and_its_queue_moves_on(machine):
+    async def agent(turn):
+        await (turn.sleep(DAY) if turn.input == "go" else echo(turn))
+
+    async with machine.boot(agent) as session:
+        sleeper, queued = await session.send("go"), await session.send("next")
+        assert (await settled(session, 100)).status == "sleeping"
+        await session.cancel(sleeper)
+        assert (await session.wait(queued)).text == "next" and (await session.wait(sleeper)).attempts == 1
+
+
+@pytest.mark.parametrize("outage", [0, 5 * DAY])
+async def test_a_sleep_ends_once_and_on_time_through_deploys(machine, outage):
+    woke = []
+
+    async def agent(turn):
+        await turn.sleep(3 * DAY)
+        await turn.step("woke", lambda: woke.append(machine.now()))
+
+    due = machine.now() + 3 * DAY
+    async with machine.boot(agent) as session:
+        await session.send("go")
+    machine.time += outage
+    due = max(due, machine.now())
+    for _ in range(4):
+        async with machine.boot(agent):
+            await trio.sleep(DAY)
+    assert len(woke) == 1 and due <= woke[0] < due + 1
+
+
+@pytest.mark.parametrize("rested", [1, 1000])
+async def test_a_jump_of_the_clock_leaves_nothing_stuck(machine, rested):
+    async with machine.boot(lambda turn: turn.sleep(30 * DAY)) as session:
+        await session.send("go")
+        await settled(session, rested)
+        machine.time += 31 * DAY
+        assert (await settled(session, 61)).status == "idle"
+
+
+async def test_timers_that_fell_due_in_an_outage_end_in_their_order(machine):
+    async def agent(turn):
+        async def wait(hours):
+            await turn.sleep(hours * 3600)
+            await turn.say(str(hours))
+
+        async with trio.open_nursery() as nursery:
+            for hours in (3, 1, 2):
+                nursery.start_soon(wait, hours)
+
+    async with machine.boot(agent) as session:
+        turn_id = await session.send("go")
+    machine.time += DAY
+    async with machine.boot(agent) as session:
+        assert (await session.wait(turn_id)).text == "123"
+
+
+async def paid(turn):
+    await turn.sleep(float(turn.input))
+    for _ in range(2):
+        await turn.say(str(await raised(turn.wait_for("paid", DAY, role="bank"))))
+
+
+@pytest.mark.parametrize("early", [True, False])
+async def test_a_signal_is_taken_once_whenever_it_comes(machine, early):
+    async with machine.boot(paid) as session:
+        turn_id = await session.send("600" if early else "0")
+        await settled(session, 100)
+        for _ in range(2):
+            await session.signal("paid", 5, key="receipt")
+    async with machine.boot(paid) as session:
+        assert (await session.wait(turn_id)).text == "5WaitExpired"
+        await session.signal("paid", 5, key="receipt")
+        with pytest.raises(kernel.KeyConflict):
+            await session.signal("paid", 6, key="receipt")
+        with pytest.raises(kernel.NoRunningTurn):
+            await session.signal("paid", 5)
+
+
+async def test_a_customer_cannot_signal_that_they_have_paid(machine):
+    async with machine.boot(paid, limits={"kept_signals": 2}) as session:
+        customer = await machine.kernel.session("s", principal="ann")
+        bank = await machine.kernel.session("s", principal="bob", roles=["bank"])
+        turn_id = await session.send("10")
+        for _ in range(2):
+            await customer.signal("paid", "early")
+        with pytest.raises(kernel.LimitExceeded):
+            await customer.signal("paid", "early")
+        await bank.signal("paid", "really")
+        await settled(session, 20)
+        with pytest.raises(kernel.NotAuthorized):
+            await customer.signal("paid", "late")
+        assert (await session.wait(turn_id)).text == "reallyWaitExpired"
+
+
+async def test_a_scheduled_message_holds_up_nothing_and_runs_in_its_time(machine):
+    async def agent(turn):
+        await turn.say(
+            f"{(machine.now() - began) / DAY:.0f} after {[each.input for each in await turn.history()]}"
+        )
+
+    began = machine.now()
+    async with machine.boot(agent) as session:
+        later = await session.send("later", at=began + 2 * DAY)
+        await session.cancel(await session.send("never", at=began + DAY))
+        assert (await run(session, "now", if_busy="reject")).status == "completed"
+        assert (await run(session, "past", at=5)).text.startswith("0")
+        assert (await session.info()).status == "idle"
+    async with machine.boot(agent) as session:
+        assert not machine.kernel._actors
+        assert (await session.wait(later)).text == "2 after ['never', 'now', 'past']"
+
+
+async def test_bad_times_and_too_many_are_refused(machine):
+    async def agent(turn):
+        await turn.sleep(-5)
+        await turn.say(await raised(turn.sleep(math.nan)) + await raised(turn.wait_for("x", math.inf)))
+
+    async with machine.boot(agent, limits={"scheduled_turns": 1}) as session:
+        assert (await run(session)).text == "InvalidInput" * 2
+        await session.send("one", at=machine.now() + DAY)
+        seq = (await session.snapshot()).seq
+        for error, options in [
+            (kernel.InvalidInput, {"at": math.nan}),
+            (kernel.InvalidInput, {"at": machine.now(), "if_busy": "steer"}),
+            (kernel.LimitExceeded, {"at": machine.now() + DAY}),
+        ]:
+            with pytest.raises(error):
+                await session.send("two", **options)
+        assert (await session.snapshot()).seq == seq
