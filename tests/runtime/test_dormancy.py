@@ -10,8 +10,6 @@ from tests.runtime.agents import Address, echo, raised, recording, run
 from tests.runtime.machine import DAY, approve, settled
 from tests.support import first
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 
 async def patient(turn):
     await turn.say(str(await turn.confirm("Sure?", timeout=None)))
@@ -35,7 +33,9 @@ async def in_an_idempotent_tool(turn, idempotent=True):
 
 @pytest.mark.parametrize("crash", [True, False])
 @pytest.mark.parametrize("agent", [patient, delegating, in_a_nursery, in_an_idempotent_tool])
-async def test_a_dormant_turn_costs_nothing_at_a_deploy_and_is_never_given_up(machine, agent, crash):
+async def test_a_dormant_turn_costs_nothing_at_a_deploy_and_is_never_given_up(
+    machine, autojump_clock, agent, crash
+):
     async with machine.boot(agent, crash=crash) as session:
         turn_id = await session.send("go")
         (ask,) = (await settled(session)).asks
@@ -51,7 +51,7 @@ async def test_a_dormant_turn_costs_nothing_at_a_deploy_and_is_never_given_up(ma
         assert (record.status, record.text, record.attempts) == ("completed", "True", 2)
 
 
-async def test_it_leaves_memory_after_a_while_and_wakes_with_the_same_result(machine):
+async def test_it_leaves_memory_after_a_while_and_wakes_with_the_same_result(machine, autojump_clock):
     ledger = []
 
     async def agent(turn):
@@ -94,7 +94,9 @@ async def with_an_external_call(turn):
 
 @pytest.mark.parametrize("agent", [with_a_timeout, with_a_task_at_work, with_an_external_call])
 @pytest.mark.parametrize("crash", [True, False])
-async def test_a_turn_that_sleep_could_change_stays_awake_and_its_waiting_never_counts(machine, agent, crash):
+async def test_a_turn_that_sleep_could_change_stays_awake_and_its_waiting_never_counts(
+    machine, autojump_clock, agent, crash
+):
     async with machine.boot(agent, crash=crash) as session:
         turn_id = await session.send("go")
         await settled(session, 600)
@@ -111,7 +113,7 @@ async def test_a_turn_that_sleep_could_change_stays_awake_and_its_waiting_never_
 @pytest.mark.parametrize(
     ("agent", "most"), [(patient, 1), (lambda turn: in_an_idempotent_tool(turn, False), 9)]
 )
-async def test_what_a_replay_could_not_go_back_to_is_not_dropped(machine, agent, most):
+async def test_what_a_replay_could_not_go_back_to_is_not_dropped(machine, autojump_clock, agent, most):
     async with machine.boot(agent, max_attempts=most) as session:
         turn_id = await session.send("go")
         await approve(session, after=DAY)
@@ -119,7 +121,7 @@ async def test_what_a_replay_could_not_go_back_to_is_not_dropped(machine, agent,
         assert (record.text, record.attempts) == ("True", 1)
 
 
-async def test_an_answer_to_a_dormant_turn_still_meets_the_agents_rules(machine):
+async def test_an_answer_to_a_dormant_turn_still_meets_the_agents_rules(machine, autojump_clock):
     async def agent(turn):
         await turn.say((await turn.ask("Where?", Address)).city)
 
@@ -132,7 +134,7 @@ async def test_an_answer_to_a_dormant_turn_still_meets_the_agents_rules(machine)
         assert (await session.wait(turn_id)).text == "Oslo"
 
 
-async def test_a_dormant_turn_can_be_cancelled_and_its_queue_moves_on(machine):
+async def test_a_dormant_turn_can_be_cancelled_and_its_queue_moves_on(machine, autojump_clock):
     async def agent(turn):
         await (turn.sleep(DAY) if turn.input == "go" else echo(turn))
 
@@ -144,7 +146,7 @@ async def test_a_dormant_turn_can_be_cancelled_and_its_queue_moves_on(machine):
 
 
 @pytest.mark.parametrize("outage", [0, 5 * DAY])
-async def test_a_sleep_ends_once_and_on_time_through_deploys(machine, outage):
+async def test_a_sleep_ends_once_and_on_time_through_deploys(machine, autojump_clock, outage):
     woke = []
 
     async def agent(turn):
@@ -163,7 +165,7 @@ async def test_a_sleep_ends_once_and_on_time_through_deploys(machine, outage):
 
 
 @pytest.mark.parametrize("rested", [1, 1000])
-async def test_a_jump_of_the_clock_leaves_nothing_stuck(machine, rested):
+async def test_a_jump_of_the_clock_leaves_nothing_stuck(machine, autojump_clock, rested):
     async with machine.boot(lambda turn: turn.sleep(30 * DAY)) as session:
         await session.send("go")
         await settled(session, rested)
@@ -171,7 +173,7 @@ async def test_a_jump_of_the_clock_leaves_nothing_stuck(machine, rested):
         assert (await settled(session, 61)).status == "idle"
 
 
-async def test_timers_that_fell_due_in_an_outage_end_in_their_order(machine):
+async def test_timers_that_fell_due_in_an_outage_end_in_their_order(machine, autojump_clock):
     async def agent(turn):
         async def wait(hours):
             await turn.sleep(hours * 3600)
@@ -195,7 +197,7 @@ async def paid(turn):
 
 
 @pytest.mark.parametrize("early", [True, False])
-async def test_a_signal_is_taken_once_whenever_it_comes(machine, early):
+async def test_a_signal_is_taken_once_whenever_it_comes(machine, autojump_clock, early):
     async with machine.boot(paid) as session:
         turn_id = await session.send("600" if early else "0")
         await settled(session, 100)
@@ -210,7 +212,7 @@ async def test_a_signal_is_taken_once_whenever_it_comes(machine, early):
             await session.signal("paid", 5)
 
 
-async def test_a_customer_cannot_signal_that_they_have_paid(machine):
+async def test_a_customer_cannot_signal_that_they_have_paid(machine, autojump_clock):
     async with machine.boot(paid, limits={"kept_signals": 2}) as session:
         customer = await machine.kernel.session("s", principal="ann")
         bank = await machine.kernel.session("s", principal="bob", roles=["bank"])
@@ -226,7 +228,7 @@ async def test_a_customer_cannot_signal_that_they_have_paid(machine):
         assert (await session.wait(turn_id)).text == "reallyWaitExpired"
 
 
-async def test_a_scheduled_message_holds_up_nothing_and_runs_in_its_time(machine):
+async def test_a_scheduled_message_holds_up_nothing_and_runs_in_its_time(machine, autojump_clock):
     async def agent(turn):
         await turn.say(
             f"{(machine.now() - began) / DAY:.0f} after {[each.input for each in await turn.history()]}"
@@ -244,7 +246,7 @@ async def test_a_scheduled_message_holds_up_nothing_and_runs_in_its_time(machine
         assert (await session.wait(later)).text == "2 after ['never', 'now', 'past']"
 
 
-async def test_bad_times_and_too_many_are_refused(machine):
+async def test_bad_times_and_too_many_are_refused(machine, autojump_clock):
     async def agent(turn):
         await turn.sleep(-5)
         await turn.say(await raised(turn.sleep(math.nan)) + await raised(turn.wait_for("x", math.inf)))

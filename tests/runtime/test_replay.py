@@ -11,8 +11,6 @@ import kernel
 from tests.runtime.agents import raised, recording
 from tests.runtime.machine import approve, settled
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 
 async def twice(machine, work, new_work=None, answers=()):
     """What `work` returned before a deploy and after it, and the turn's record."""
@@ -55,7 +53,7 @@ def counter():
 
 
 @pytest.mark.parametrize("round", range(8))
-async def test_equal_calls_stay_with_their_tasks(machine, round):
+async def test_equal_calls_stay_with_their_tasks(machine, autojump_clock, round):
     number, ledger = counter(), []
 
     async def work(turn):
@@ -74,7 +72,7 @@ async def test_equal_calls_stay_with_their_tasks(machine, round):
 
 
 @pytest.mark.parametrize("round", range(4))
-async def test_equal_questions_keep_their_answers(machine, round):
+async def test_equal_questions_keep_their_answers(machine, autojump_clock, round):
     async def work(turn):
         got = {}
 
@@ -88,7 +86,7 @@ async def test_equal_questions_keep_their_answers(machine, round):
     assert one == two and sorted(one.values()) == [False, True]
 
 
-async def test_a_task_that_had_not_got_there_does_not_take_anothers_result(machine):
+async def test_a_task_that_had_not_got_there_does_not_take_anothers_result(machine, autojump_clock):
     number, got = counter(), []
 
     async def agent(turn):
@@ -107,7 +105,7 @@ async def test_a_task_that_had_not_got_there_does_not_take_anothers_result(machi
 
 
 @pytest.mark.parametrize("round", range(6))
-async def test_work_may_move_between_the_workers_of_a_pool(machine, round):
+async def test_work_may_move_between_the_workers_of_a_pool(machine, autojump_clock, round):
     number, ledger = counter(), []
 
     async def work(turn):
@@ -126,7 +124,9 @@ async def test_work_may_move_between_the_workers_of_a_pool(machine, round):
     assert one == two and len(ledger) == 6 and record.status == "completed"
 
 
-async def test_workers_that_could_swap_equal_calls_are_refused_before_the_second_runs(machine):
+async def test_workers_that_could_swap_equal_calls_are_refused_before_the_second_runs(
+    machine, autojump_clock
+):
     number = counter()
 
     async def work(turn):
@@ -143,7 +143,7 @@ async def test_workers_that_could_swap_equal_calls_are_refused_before_the_second
 
 
 @pytest.mark.parametrize("round", range(4))
-async def test_outcomes_come_back_in_their_first_order(machine, round):
+async def test_outcomes_come_back_in_their_first_order(machine, autojump_clock, round):
     async def work(turn):
         order = []
 
@@ -159,7 +159,7 @@ async def test_outcomes_come_back_in_their_first_order(machine, round):
 
 
 @pytest.mark.parametrize("round", range(4))
-async def test_a_race_keeps_its_winner(machine, round):
+async def test_a_race_keeps_its_winner(machine, autojump_clock, round):
     runs = []
 
     @kernel.tool
@@ -189,7 +189,7 @@ async def hang() -> None:
     await trio.sleep_forever()
 
 
-async def test_a_timeout_falls_on_the_same_call_although_the_replay_is_quicker(machine):
+async def test_a_timeout_falls_on_the_same_call_although_the_replay_is_quicker(machine, autojump_clock):
     @kernel.tool
     async def slow() -> None:
         await trio.sleep(15)
@@ -203,7 +203,7 @@ async def test_a_timeout_falls_on_the_same_call_although_the_replay_is_quicker(m
     assert (await twice(machine, work))[0] == [True, True]
 
 
-async def test_a_call_that_is_not_cancelled_again_has_an_unknown_outcome(machine):
+async def test_a_call_that_is_not_cancelled_again_has_an_unknown_outcome(machine, autojump_clock):
     async def old(turn):
         with trio.move_on_after(20):
             await turn.call(hang)
@@ -218,7 +218,7 @@ class Refused(LookupError):
         self.status = status
 
 
-async def test_a_step_that_raised_replays_as_its_class_without_its_text(machine):
+async def test_a_step_that_raised_replays_as_its_class_without_its_text(machine, autojump_clock):
     async def work(turn):
         class Local(ValueError):
             pass
@@ -248,7 +248,7 @@ async def test_a_step_that_raised_replays_as_its_class_without_its_text(machine)
     assert b"SECRET" not in b"".join(row[2] for row in await machine.read("s", 0, 999, 1e9))
 
 
-async def test_what_was_said_inside_is_said_again(machine):
+async def test_what_was_said_inside_is_said_again(machine, autojump_clock):
     @kernel.tool
     async def chatty() -> None:
         await kernel.current_call().turn.say("tool ")
@@ -274,7 +274,7 @@ async def test_what_was_said_inside_is_said_again(machine):
     assert (seen, record.text, record.reasoning) == (["sub", "sub"], "top step tool half ", "hmm")
 
 
-async def test_a_step_cannot_take_back_what_it_did_not_say(machine):
+async def test_a_step_cannot_take_back_what_it_did_not_say(machine, autojump_clock):
     async def work(turn):
         await turn.say("mine")
         return await raised(turn.step("thief", lambda: turn.unsay(1)))
@@ -282,7 +282,7 @@ async def test_a_step_cannot_take_back_what_it_did_not_say(machine):
     assert (await twice(machine, work))[0] == ["LimitExceeded"] * 2
 
 
-async def test_the_sessions_metadata_reads_the_same_in_a_replay(machine):
+async def test_the_sessions_metadata_reads_the_same_in_a_replay(machine, autojump_clock):
     seen = []
 
     async def agent(turn):
@@ -315,7 +315,7 @@ def refund_tool(ledger, **options):
         ({"name": "repay", "aliases": ["refund"]}, {"amount": 5}),
     ],
 )
-async def test_a_call_is_recognised_under_todays_signature(machine, options, args):
+async def test_a_call_is_recognised_under_todays_signature(machine, autojump_clock, options, args):
     ledger = []
     _, record = await twice(
         machine,
@@ -327,7 +327,7 @@ async def test_a_call_is_recognised_under_todays_signature(machine, options, arg
 
 @pytest.mark.parametrize("idempotent", [False, True])
 @pytest.mark.parametrize("approved", [False, True])
-async def test_a_new_path_needs_one_approval(machine, approved, idempotent):
+async def test_a_new_path_needs_one_approval(machine, autojump_clock, approved, idempotent):
     ledger = []
 
     def paying(*amounts):
@@ -356,7 +356,7 @@ async def test_a_new_path_needs_one_approval(machine, approved, idempotent):
     assert (record.status, sorted(ledger)) == (("completed", [0, 5, 6, 7]) if approved else ("failed", [5]))
 
 
-async def test_a_replay_that_was_only_slow_withdraws_its_question(machine):
+async def test_a_replay_that_was_only_slow_withdraws_its_question(machine, autojump_clock):
     ledger = []
 
     async def agent(turn):
@@ -375,7 +375,7 @@ async def test_a_replay_that_was_only_slow_withdraws_its_question(machine):
         assert (await session.wait(turn_id)).status == "completed" and ledger == ["old", "new"]
 
 
-async def test_no_key_carries_an_approval_to_another_prompt(machine):
+async def test_no_key_carries_an_approval_to_another_prompt(machine, autojump_clock):
     def paying(amount):
         return lambda turn: turn.confirm(f"Pay {amount}?", key="pay")
 
@@ -386,7 +386,7 @@ async def test_no_key_carries_an_approval_to_another_prompt(machine):
         assert [ask.prompt for ask in (await settled(session)).asks] == ["Pay 10000?"]
 
 
-async def test_an_ask_that_new_code_does_not_make_is_released(machine):
+async def test_an_ask_that_new_code_does_not_make_is_released(machine, autojump_clock):
     async with machine.boot(lambda turn: turn.confirm("Old?")) as session:
         await session.send("go")
     async with machine.boot(lambda turn: turn.confirm("New?")) as session:
@@ -395,7 +395,7 @@ async def test_an_ask_that_new_code_does_not_make_is_released(machine):
         assert [ask.prompt for ask in await machine.kernel.asks()] == ["New?"]
 
 
-async def test_a_tool_that_ran_is_not_simply_retried_for_its_result(machine):
+async def test_a_tool_that_ran_is_not_simply_retried_for_its_result(machine, autojump_clock):
     runs = []
     charge = kernel.Tool(lambda: runs.append(1) or object(), name="charge")
 
@@ -414,7 +414,9 @@ async def test_a_tool_that_ran_is_not_simply_retried_for_its_result(machine):
     ("error", "same"), [(ConnectionResetError(), True), (kernel.ToolFailed("declined"), False)]
 )
 @pytest.mark.parametrize("keys", [(None, None), ("one", "two")])
-async def test_an_idempotent_call_keeps_its_id_unless_it_surely_failed(machine, error, same, keys):
+async def test_an_idempotent_call_keeps_its_id_unless_it_surely_failed(
+    machine, autojump_clock, error, same, keys
+):
     ids = []
 
     @kernel.tool(idempotent=True)
@@ -432,7 +434,9 @@ async def test_an_idempotent_call_keeps_its_id_unless_it_surely_failed(machine, 
 
 @pytest.mark.parametrize("idempotent", [False, True])
 @pytest.mark.parametrize("sent", ["queued", "steered", "interrupting", "later"])
-async def test_a_turn_sent_before_a_call_was_cut_off_does_not_repeat_it_unasked(machine, sent, idempotent):
+async def test_a_turn_sent_before_a_call_was_cut_off_does_not_repeat_it_unasked(
+    machine, autojump_clock, sent, idempotent
+):
     ids = []
 
     @kernel.tool(idempotent=idempotent)
@@ -456,7 +460,9 @@ async def test_a_turn_sent_before_a_call_was_cut_off_does_not_repeat_it_unasked(
 
 @pytest.mark.parametrize("names", [("killer", "s"), ("s", "killer")])
 @pytest.mark.parametrize("fuse", [0, 12])
-async def test_a_bystander_survives_a_turn_that_keeps_crashing_the_process(machine, names, fuse):
+async def test_a_bystander_survives_a_turn_that_keeps_crashing_the_process(
+    machine, autojump_clock, names, fuse
+):
     crashed = trio.Event()
 
     async def agent(turn):

@@ -94,7 +94,7 @@ class Actor:
             for id, ask in turn.open_asks.items():
                 if turn.asks[id].opened.scope is None:  # Format version 1 had no index of asks.
                     log.index(ask)
-        self._roused = log.head.wake_at is not None and log.head.wake_at <= now
+        self._roused = self._dormant and log.head.wake_at is not None and log.head.wake_at <= now
         self.expire()
         self.advance()
 
