@@ -2,25 +2,69 @@
 
 import argparse
 import secrets
+import sys
 import time
+from functools import partial
 from itertools import cycle
 
+from tests.sim import rules
 from tests.sim.cluster import TwoKernels
-from tests.sim.machine import PART_STEPS, OneKernel, explore
+from tests.sim.loops import LOOPS
+from tests.sim.machine import OneKernel
+from tests.sim.on_sqlite import OnSqlite
 from tests.sim.remote import OverTheWire
+from tests.sim.replay import play
+from tests.sim.story import brief
 
-ROTA = (OneKernel, OverTheWire, OneKernel, TwoKernels)
+PART_STEPS = 5000
+MACHINES = {machine.__name__: machine for machine in (OneKernel, OverTheWire, TwoKernels, OnSqlite)}
+ROTA = ("OneKernel", "trio", "OverTheWire", "OnSqlite", "OneKernel", "asyncio", "TwoKernels")
 
-parser = argparse.ArgumentParser(description="Run the state machines for a long time, with fresh seeds.")
-parser.add_argument("--steps", type=int, default=2_000_000, help=f"rounded up to parts of {PART_STEPS}")
-parser.add_argument("--machine", choices=sorted({machine.__name__ for machine in ROTA}), help="default: all")
+
+def replay(loop, *, steps, seed):
+    taken, seed = 0, seed * PART_STEPS
+    while taken < steps:
+        kind, played = play.fault(seed, loop)
+        if kind:
+            sys.exit(f"{played.witness.problems[0]}\nShrink it with --machine {loop} --example {seed}")
+        taken, seed = taken + played.steps, seed + 1
+    return taken
+
+
+def show(name, seed):
+    if name in LOOPS:
+        played = play.shrink(seed, name)
+        print(played.report())
+        sys.exit(next(iter(played.witness.problems), None))
+    machine = MACHINES[name]()
+    try:
+        rules.example(MACHINES[name], seed, machine)
+    finally:
+        print(*(line if isinstance(line, str) else brief(line) for line in machine.story), sep="\n")
+
+
+def run(args):
+    steps, began = 0, time.process_time()
+    for seed, name in enumerate(cycle([args.machine] if args.machine else ROTA), args.seed):
+        if steps >= args.steps:
+            break
+        print(f"{steps:,} steps so far; now --machine {name} --seed {seed}", flush=True)
+        drive = rules.explore if args.hypothesis else rules.walk
+        part = partial(replay, name) if name in LOOPS else partial(drive, MACHINES[name])
+        steps += part(steps=PART_STEPS, seed=seed)
+    print(f"{steps:,} steps in {time.process_time() - began:.0f} CPU-seconds, no violation")
+
+
+parser = argparse.ArgumentParser(description="Run the state machines and generated agents, with fresh seeds.")
+parser.add_argument("--steps", type=int, default=5_000_000, help=f"rounded up to parts of {PART_STEPS}")
+parser.add_argument(
+    "--machine", choices=[*MACHINES, *LOOPS], help="a loop means generated agents; default: all"
+)
 parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9), help="of the first part")
-parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
+parser.add_argument("--hypothesis", action="store_true", help="draw with Hypothesis: slower, but it shrinks")
+parser.add_argument("--example", type=int, help="print the story of the one that a failure named")
 args = parser.parse_args()
-steps, began = 0, time.monotonic()
-for seed, machine in enumerate(cycle(m for m in ROTA if args.machine in (None, m.__name__)), args.seed):
-    if steps >= args.steps:
-        break
-    print(f"{steps:,} steps so far; now --machine {machine.__name__} --seed {seed}", flush=True)
-    steps += explore(machine, steps=PART_STEPS, seed=seed, shrink=args.shrink)
-print(f"{steps:,} steps in {time.monotonic() - began:.0f} s, no violation")
+if args.example is None:
+    run(args)
+else:
+    show(args.machine or "OneKernel", args.example)

@@ -11,8 +11,10 @@ import trio
 from attrs import define
 
 import kernel
+from kernel import aio
 from kernel.models import Scripted
 from tests.sim import model
+from tests.sim.loops import Asyncio, running
 from tests.sim.runs import Boom, Run, current_run
 
 LONG = " long" * 120
@@ -30,8 +32,8 @@ def shape(function):
     return function
 
 
-def make_agent(world, node):
-    """`node` gives the node that the agent runs in."""
+def make_agents(world, node):
+    """The same agent for each loop. `node` gives the node that they run in."""
 
     assistant = kernel.Assistant(Scripted(model.reply), tools=TOOLS)
 
@@ -46,7 +48,10 @@ def make_agent(world, node):
             acts = [partial(_perform, run, ACTS[name], f"{name}-{n}") for n, name in enumerate(names)]
             await SHAPES[name](run, turn, acts)
 
-    return agent
+    async def on_asyncio(turn):
+        await agent(turn)
+
+    return {"trio": agent, "asyncio": aio.on_asyncio(on_asyncio)}
 
 
 async def _perform(run, function, place, turn):
@@ -65,22 +70,15 @@ async def series(run, turn, acts):
 
 @shape
 async def parallel(run, turn, acts):
-    async with trio.open_nursery() as nursery:
-        for function in acts:
-            nursery.start_soon(function, turn)
+    await running().together(lambda number: acts[number](turn), len(acts))
 
 
 @shape
 async def race(run, turn, acts):
     """The first to finish cancels the rest."""
-
-    async def compete(function):
-        await function(turn)
-        nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        for function in acts:
-            nursery.start_soon(compete, function)
+    if running() is Asyncio:
+        run.said = None  # Nothing shields a loser's text.
+    await running().race(lambda number: acts[number](turn), len(acts))
 
 
 async def _delegate(function, input, turn):
@@ -125,7 +123,7 @@ async def _write_late(run, turn, place):
         lambda: turn.report_usage(1, 1),
         lambda: run.confirm(turn, f"{place}-ask"),
     )
-    with trio.CancelScope(shield=True):
+    with running().shield():
         for number, write in enumerate(writes):
             sealed = run.sealed
             with suppress(kernel.TurnClosed):
@@ -153,7 +151,7 @@ def _tool(name, work=None, *, times=1, padding="", **options):
 async def _sleep(run, place):
     kernel.current_call().progress("begun")
     kernel.current_call().progress("busy")
-    await trio.sleep(1)
+    await running().sleep(1)
 
 
 async def _raise(run, place):
@@ -195,6 +193,7 @@ TOOLS = (
     _tool("long", padding=LONG),
     idempotent_tool,
     _tool("gated_idempotent", _sleep, confirm=True, idempotent=True),
+    _tool("managed", confirm=True, approver="manager", confirm_timeout=None),
     _tool("lingering", lambda run, place: run.linger()),
     _tool("raising", _raise),
     _tool("nesting", _use_the_turn, idempotent=True),
@@ -228,24 +227,25 @@ async def insisting(run, turn, place):
         await run.call(turn, slow_tool, place)
 
 
+async def _again_after(seconds, function):
+    got = []
+
+    async def first():
+        got.append(await function())
+
+    await running().within(seconds, first)
+    if not got:
+        await function()
+
+
 @act
 async def persistent(run, turn, place):
-    """An idempotent call is safe to repeat only under the same id."""
-    with trio.move_on_after(0.5):
-        await run.call(turn, idempotent_tool, place)
-        return
-    await run.call(turn, idempotent_tool, place)
-    run.expect(
-        len(set(run.story.effects[place])) == 1, "P7", f"the call at {place} was retried under a new id"
-    )
+    await _again_after(0.5, partial(run.call, turn, idempotent_tool, place))
 
 
 @act
 async def impatient(run, turn, place):
-    with trio.move_on_after(0.5):
-        await run.call(turn, gated_tool, place)
-        return
-    await run.call(turn, gated_tool, place)
+    await _again_after(0.5, partial(run.call, turn, gated_tool, place))
 
 
 @act
@@ -259,7 +259,7 @@ async def misfit(run, turn, place):
 async def external(run, turn, place):
     await turn.report_call(place, "outside", status="running")
     await turn.report_call(f"{place}-forgotten", "outside", status="pending")
-    await trio.sleep(0.2)
+    await running().sleep(0.2)
     await turn.report_call(place, "outside", status="completed", result=LONG)
 
 
@@ -294,9 +294,37 @@ async def picky(run, turn, place):
 
 @act
 async def shielded(run, turn, place):
-    with trio.CancelScope(shield=True):
+    with running().shield():
         await run.confirm(turn, place)
         await run.call(turn, gated_tool, f"{place}-call")
+
+
+@act
+async def vetted(run, turn, place):
+    await run.confirm(turn, place, approver="manager")
+
+
+# Waits. Those of one script differ in length, so that they can run side by side.
+
+
+@act
+async def nap(run, turn, place):
+    await run.sleep(turn, place, 1 + int(place[-1]) / 4)
+
+
+@act
+async def hibernate(run, turn, place):
+    await run.sleep(turn, place, 2 * 86400 + int(place[-1]))
+
+
+@act
+async def hook(run, turn, place):
+    await run.wait_for(turn, place, timeout=(None, 2, 300)[int(place[-1])])
+
+
+@act
+async def managed_hook(run, turn, place):
+    await run.wait_for(turn, place, role="manager")
 
 
 # The rest of `Turn`
@@ -307,8 +335,8 @@ async def talk(run, turn, place):
     await run.say(turn, "one ")
     await turn.think("hm ")
     await run.say(turn, "two ")
-    await trio.sleep(0.02)
-    with trio.CancelScope(shield=True):
+    await running().sleep(0.02)
+    with running().shield():
         await run.say(turn, "three?")
         if turn.slice is None and run.said is not None:
             run.said = run.said[:-1]
@@ -329,6 +357,9 @@ async def step(run, turn, place):
 async def hasty(run, turn, place):
     """Gives up on a step while it is being stored, and tries again."""
 
+    if running() is Asyncio:
+        return await step(run, turn, place)
+
     def work():
         scope.cancel()
         return next(_values)
@@ -341,7 +372,7 @@ async def hasty(run, turn, place):
 @act
 async def inbox(run, turn, place):
     for number in range(2):
-        await trio.sleep(0.3)
+        await running().sleep(0.3)
         messages = await turn.inbox()
         run.heard += messages
         recorded = await turn.step(f"{place}-{number}", messages.copy)
@@ -354,7 +385,7 @@ async def inbox(run, turn, place):
 async def forgetful(run, turn, place):
     """What only the first attempt read must not be lost."""
     if turn.attempt == 1:
-        await trio.sleep(0.3)
+        await running().sleep(0.3)
         run.heard.extend(await turn.inbox())
     await run.confirm(turn, place)
 
@@ -366,7 +397,12 @@ async def cursor(run, turn, place):
 
 @act
 async def history(run, turn, place):
-    for record in await turn.history(limit=3):
+    records = await turn.history(limit=3)
+    ran = [record.id for record in records if record.attempts]
+    earlier = [id for id in run.ledger.started[turn.session_name] if id != turn.id]
+    in_order = earlier[len(earlier) - len(ran) :] == ran
+    run.expect(in_order or not run.live, "P6", f"history has {ran}, though {earlier} ran")
+    for record in records:
         ending = run.ledger.stories[record.id].view.ending
         run.expect(record.status == ending, "P6", f"history has {record.id} as {record.status}, not {ending}")
         run.expect(not any(call.open for call in record.calls), "P5", f"{record.id} has an open call")

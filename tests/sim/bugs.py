@@ -1,232 +1,295 @@
-"""Bugs to plant in the kernel, each as an edit to the source of a function. The product has no switch."""
+"""Bugs to plant in the kernel, each as a wrapper around a named function. The product has no switch."""
 
 import inspect
-import textwrap
+import sys
 from contextlib import ExitStack, contextmanager
-from types import CodeType
+from functools import wraps
 from typing import NamedTuple
+from unittest import mock
 
-from kernel.core import answers, endings
-from kernel.runtime.reading.archive import Archive
+from attrs import evolve
+
+from kernel.core import answers, endings, waits
+from kernel.core import events as e
+from kernel.core.replay import Replay
+from kernel.runtime.places import Places
 from kernel.runtime.reading.subscriptions import LogSubscription
-from kernel.runtime.sessions import handlers as requests
+from kernel.runtime.session_log import SessionLog
 from kernel.runtime.sessions.actor import Actor
 from kernel.runtime.sessions.dispatch import Dispatcher
+from kernel.runtime.sessions.handlers import Handlers
 from kernel.runtime.sessions.journal import Journal
-from kernel.runtime.turns import asks, calls, steps
-from kernel.runtime.turns import task as running
+from kernel.runtime.sessions.waking import Alarm
 from kernel.runtime.turns.attempt import Attempt
+from kernel.runtime.turns.calls import CallRun
+from kernel.runtime.turns.waiting import Waiting
 from kernel.stores.base import Append
 
-
-class Edit(NamedTuple):
-    function: object
-    old: str
-    new: str  # Its later lines are indented as the line on which `old` begins.
+BUGS = {}
 
 
 class Bug(NamedTuple):
-    promises: str  # The machine must blame one of these, so that a mere crash does not count as a find.
-    edits: tuple[Edit, ...]
+    blamed: list[str]  # The checker must name one of these, so that a mere crash does not count as a find.
+    target: object
+    wrapper: object  # It is called in place of `target`, with the real one and then the arguments.
 
 
-def bug(promises, *words):
-    return Bug(promises, tuple(Edit(*words[n : n + 3]) for n in range(0, len(words), 3)))
+def bug(blamed, target):
+    """A promise is for the state machine to blame, and a word for the generated agents."""
+
+    def add(wrapper):
+        BUGS[wrapper.__name__] = Bug(blamed.split(), target, wrapper)
+        return wrapper
+
+    return add
 
 
 @contextmanager
 def planted(bug):
+    real, (owner, _, name) = bug.target, bug.target.__qualname__.rpartition(".")
+    if owner:
+        holders = [getattr(inspect.getmodule(real), owner)]
+    else:
+        modules = [module for path, module in sys.modules.items() if path.startswith("kernel.")]
+        holders = [module for module in modules if vars(module).get(name) is real]
     with ExitStack() as undo:
-        for function in dict.fromkeys(edit.function for edit in bug.edits):
-            source = textwrap.dedent(inspect.getsource(function))
-            for edit in bug.edits:
-                if edit.function is function:
-                    source = _apply(edit, source)
-            module = compile(source, f"<{function.__qualname__} with a planted bug>", "exec")
-            undo.callback(setattr, function, "__code__", function.__code__)
-            (function.__code__,) = (
-                code
-                for code in module.co_consts
-                if isinstance(code, CodeType) and code.co_name == function.__name__
-            )
+        for holder in holders:
+            faulty = wraps(real)(lambda *args, **options: bug.wrapper(real, *args, **options))
+            undo.enter_context(mock.patch.object(holder, name, faulty))
         yield
 
 
-def _apply(edit, source):
-    if source.count(edit.old) != 1:
-        raise LookupError(f"{edit.function.__qualname__} has changed: it must hold {edit.old!r} exactly once")
-    line = source[: source.index(edit.old)].rpartition("\n")[2]
-    indent = " " * (len(line) - len(line.lstrip()))
-    return source.replace(edit.old, edit.new.replace("\n", "\n" + indent))
+# Writers and endings
 
 
-BUGS = {
-    "a turn starts while another runs": bug(
-        "P1",
-        requests._send,
-        'actor.end_turn(running, "cancelled", then=state.turns[id])',
-        "actor._seal()\nstate.current = None\nactor.advance(state.turns[id])",
-    ),
-    "the store lets a stale writer in": bug(
-        "P1",
-        Append.follows,
-        "return stored ==",
-        "return bool(stored and self.epoch) or stored ==",
-    ),
-    "a turn that failed is recorded as completed": bug(
-        "P2",
-        running.run_agent,
-        "failure = describe(error)",
-        "pass",
-    ),
-    "no seal": bug(
-        "P3",
-        Actor._seal,
-        "self.attempt.seal()",
-        "self.attempt.cancel_scope.cancel()",
-        running.run_agent,
-        "if not attempt.sealed:",
-        "if attempt.actor.attempt is attempt:",
-    ),
-    "the next turn waits for a lingering one": bug(
-        "P3",
-        Actor.end_turn,
-        "self.advance(then)",
-        "status == 'cancelled' or self.advance(then)",
-        running.run_agent,
-        "if not attempt.sealed:",
-        "if attempt.sealed:\n    attempt.actor.gone or attempt.actor.advance()\nelse:",
-    ),
-    "teardown clears asks by session": bug(
-        "P4",
-        running.run_agent,
-        "if not attempt.sealed:",
-        "if attempt.sealed and name in host.actors and (other := host.actors[name].attempt):\n"
-        "    for id in list(other.turn.open_asks):\n"
-        "        other.emit(__import__('kernel').AskSettled, id, 'released')\n"
-        "        other.waiters[id].woken.set()\n"
-        "if not attempt.sealed:",
-    ),
-    "a waiter is dropped without waking": bug(
-        "P4",
-        Attempt.seal,
-        "waiter.woken.set()",
-        "pass",
-    ),
-    "a truthy answer approves": bug(
-        "P4",
-        answers.judge,
-        "if not isinstance(value, bool):",
-        "if value is None:",
-    ),
-    "no liveness check after approval": bug(
-        "P3",
-        asks.ask,
-        "await attempt.saved()\n    return state",
-        "with trio.CancelScope(shield=state.outcome == 'approved' and call_id is not None) as scope:\n"
-        "    await (attempt.actor if scope.shield and not attempt.actor.gone else attempt).saved()\n"
-        "return state",
-        calls._perform,
-        "await trio.lowlevel.checkpoint_if_cancelled()",
-        "if attempt.sealed and tool.confirm:\n"
-        "    with Frame(frame.turn, attempt, '', call.id):\n"
-        "        return 'completed', await function()\n"
-        "await trio.lowlevel.checkpoint_if_cancelled()",
-    ),
-    "repair touches a live turn": bug(
-        "P5",
-        Dispatcher._actor,
-        "return actor",
-        "actor.recover()\nreturn actor",
-    ),
-    "repair is skipped": bug(
-        "P1 P5",
-        Actor.recover,
-        "if turn is not None:",
-        "if False:",
-    ),
-    "repair misses a sub-agent's calls": bug(
-        "P5",
-        endings.close_parts,
-        "if call.open:",
-        "if call.open and not (resumable and call.slice):",
-    ),
-    "a tool starts before its commit": bug(
-        "P6",
-        calls._perform,
-        "await attempt.saved()",
-        "pass",
-    ),
-    "an event is published before its commit": bug(
-        "P6",
-        Actor.take,
-        "return Append(",
-        "batch.events and self.host.hub.publish(head, batch.events, 0)\nreturn Append(",
-    ),
-    "a command is acknowledged before its commit": bug(
-        "P6",
-        Dispatcher._execute,
-        "await actor.saved()\n        return result",
-        "return result",
-    ),
-    "a finished call reruns": bug(
-        "P7",
-        calls.run_call,
-        "if call.finished or (",
-        "if (",
-    ),
-    "a call that was cut off is repeated without asking": bug(
-        "P7",
-        calls._perform,
-        "if tool.confirm or repeat:",
-        "if tool.confirm:",
-    ),
-    "a step that the agent gave up on uses up its key": bug(
-        "P7",
-        steps.run_step,
-        "frame.give_back(occurrence)",
-        "full_key in attempt.turn.steps or frame.give_back(occurrence)",
-    ),
-    "a cancelled turn restarts": bug(
-        "P8",
-        Archive.state,
-        "state.apply(event)",
-        "state.seq = event.seq\ngetattr(event, 'status', '') == 'cancelled' or state.apply(event)",
-    ),
-    "attempts are not counted": bug(
-        "P8",
-        Actor.advance,
-        "turn.record.attempts + 1",
-        "1",
-    ),
-    "a turn that keeps killing the process is never given up": bug(
-        "P8",
-        endings.end_attempt,
-        'stalled = cause == "crash"',
-        "stalled = False",
-    ),
-    "replay is off by one": bug(
-        "P9",
-        LogSubscription.__aenter__,
-        "self._stored if after is None else after",
-        "self._stored if after is None else max(0, after - 1)",
-    ),
-    "a key is forgotten until it is stored": bug(
-        "P9",
-        requests._earlier_message,
-        "actor.unsaved_message(id)",
-        "None",
-    ),
-    "unread steering is lost": bug(
-        "P9",
-        endings.end_turn,
-        "for left in turn.unread:",
-        "for left in ():",
-    ),
-    "a failed commit is ignored": bug(
-        "P10",
-        Journal.run,
-        "self._on_failure(error)",
-        "pass",
-    ),
-}
+@bug("P1", Actor.end_turn)
+def a_turn_starts_while_another_runs(real, actor, turn, *args, then=None):
+    if then is None:
+        return real(actor, turn, *args)
+    actor._seal()
+    actor.log.state.current = None
+    actor.advance(then)
+
+
+@bug("P1", Append.follows)
+def the_store_lets_a_stale_writer_in(real, append, stored):
+    return bool(stored and append.epoch) or real(append, stored)
+
+
+@bug("P2", Actor._finish)
+def a_turn_that_failed_is_recorded_as_completed(real, actor, error, output):
+    real(actor, None, output)
+
+
+@bug("P3", Attempt.refuse)
+async def a_late_write_is_not_refused(real, attempt):
+    pass
+
+
+@bug("P3", Actor.end_turn)
+def the_next_turn_does_not_follow_a_cancelled_one(real, actor, turn, status, *args, **options):
+    if status != "cancelled":
+        return real(actor, turn, status, *args, **options)
+    actor._end(turn, status, None, None)
+
+
+# Asks
+
+
+@bug("P4", Waiting.close)
+def a_waiter_is_dropped_without_waking(real, waiting):
+    with mock.patch.object(Waiting, "_all", return_value=[]):
+        real(waiting)
+
+
+@bug("P4", answers.judge)
+def a_truthy_answer_approves(real, turn, answer, now):
+    return real(turn, evolve(answer, value=True) if answer.value == "yes" else answer, now)
+
+
+@bug("P4", answers.judge)
+def anyone_may_approve(real, turn, answer, now):
+    return real(turn, evolve(answer, principal=None), now)
+
+
+@bug("P4", endings.release_waits)
+def an_ended_turn_leaves_its_asks_open(real, *args, **options):
+    return []
+
+
+# Repair
+
+
+@bug("P5", Dispatcher._actor)
+async def repair_touches_a_live_turn(real, dispatcher, name):
+    actor = await real(dispatcher, name)
+    actor.recover()
+    return actor
+
+
+@bug("P1 P5", endings.end_attempt)
+def repair_is_skipped(real, *args):
+    return []
+
+
+@bug("P5", endings.cut_off_calls)
+def repair_misses_a_sub_agents_calls(real, turn, seqs, keep=()):
+    return real(turn, seqs, {*keep, *(call.id for call in turn.record.calls if call.slice)})
+
+
+@bug("P8", SessionLog.emit)
+def attempts_are_not_counted(real, log, event, value=None):
+    real(log, evolve(event, attempt=1) if isinstance(event, e.TurnStarted) else event, value)
+
+
+@bug("P8", endings.end_attempt)
+def a_turn_that_keeps_killing_the_process_is_never_given_up(real, *args):
+    return [evolve(each, stalled=False) if isinstance(each, e.AttemptEnded) else each for each in real(*args)]
+
+
+@bug("P8", endings.reason_to_give_up)
+def a_bystander_is_given_up(real, turn, *args):
+    return "it was there" if turn.stalls else real(turn, *args)
+
+
+# The disk
+
+
+@bug("P6", CallRun._run)
+def a_tool_starts_before_its_commit(real, run, function, apart):
+    async def hasty():
+        await function()
+        return await real(run, function, apart)
+
+    return hasty() if run.tool.name == "plain" else real(run, function, apart)
+
+
+@bug("P6", Actor.take)
+def an_event_is_published_before_its_commit(real, actor):
+    events = actor.log._pending and actor.log._pending.events
+    if (append := real(actor)) and events:
+        actor._hub.publish(append.head, events, 0)
+    return append
+
+
+@bug("P6", Dispatcher.execute)
+async def a_command_is_acknowledged_before_its_commit(real, dispatcher, name, uid, command, epoch=None):
+    if actor := dispatcher.actors.get(name):
+        return await dispatcher._handlers.handle(actor, command, patient=False)
+    return await real(dispatcher, name, uid, command, epoch)
+
+
+@bug("P10", Journal.run)
+def a_failed_commit_is_ignored(real, journal):
+    journal._on_failure = lambda error: None
+    return real(journal)
+
+
+# Messages
+
+
+@bug("P9", LogSubscription.__aenter__)
+async def a_subscription_resumes_one_event_early(real, subscription):
+    await real(subscription)
+    subscription._cursor = max(0, subscription._cursor - 1)
+    return subscription
+
+
+@bug("P9", SessionLog.find_unsaved)
+def a_key_is_forgotten_until_it_is_stored(real, log, id):
+    return None
+
+
+@bug("P9", endings.end_turn)
+def unread_steering_is_lost(real, *args):
+    return [event for event in real(*args) if not isinstance(event, e.TurnAccepted)]
+
+
+@bug("P6", Handlers._rewind)
+async def a_rewind_is_lost(real, handlers, actor, rewind):
+    if actor.log.state.turns:
+        await real(handlers, actor, rewind)
+
+
+# Waiting
+
+
+@bug("P11", Actor.wake)
+def a_wake_by_an_answer_is_lost(real, actor, id=""):
+    if actor.attempt is not None:
+        real(actor, id)
+
+
+@bug("P11", Alarm.set)
+def a_wake_by_a_timer_is_lost(real, alarm, at):
+    pass
+
+
+@bug("P11", Actor.wake)
+def a_turn_wakes_twice(real, actor, id=""):
+    asleep = actor.attempt is None and actor._dormant
+    real(actor, id)
+    if asleep and actor.attempt is not None:
+        actor._seal()
+        actor._dormant = True
+        real(actor, id)
+
+
+@bug("P11", waits.fall_due)
+def a_sleep_ends_early(real, turn, after, now):
+    return real(turn, after, now if turn.open_asks else now + 1)
+
+
+@bug("P11", waits.accepts)
+def anyone_may_signal(real, wait, signal):
+    return real(wait, evolve(signal, principal=None))
+
+
+@bug("P10", Places._has_room)
+def the_caps_are_ignored(real, places, principal):
+    return True
+
+
+@bug("P3 P8 P11", Places.release)
+def a_freed_place_goes_to_nobody(real, places, place):
+    places._count(place, -1)
+
+
+# Replay
+
+
+@bug("P7", Replay.match)
+def a_finished_call_reruns(real, replay, visit, op, patient):
+    verdict, earlier = real(replay, visit, op, patient)
+    return ("run", None) if verdict == "give back" and op.kind == "tool" else (verdict, earlier)
+
+
+@bug("P7", Replay.repeats)
+def a_call_that_was_cut_off_is_repeated_without_asking(real, replay, op):
+    return None
+
+
+@bug("value", Replay.match)
+def equal_operations_change_hands(real, replay, visit, op, patient):
+    return real(replay, visit, op._replace(origin=next(iter(visit.candidates(op)), op.origin)), patient)
+
+
+@bug("value", Replay.match)
+def a_step_that_raised_runs_again(real, replay, visit, op, patient):
+    verdict, earlier = real(replay, visit, op, patient)
+    return ("run", None) if earlier and isinstance(earlier.outcome, e.StepFailed) else (verdict, earlier)
+
+
+@bug("order value", Replay.may_take)
+def outcomes_come_back_in_any_order(real, *args):
+    return True
+
+
+@bug("effect", Replay.clearance)
+def changed_code_is_not_noticed(real, replay, op, call, patient):
+    return "repeat" if replay.repeats(op) else "run"
+
+
+@bug("text", SessionLog.emit)
+def text_in_a_step_is_lost(real, log, event, value=None):
+    real(log, evolve(event, said=None) if isinstance(event, e.StepRecorded) else event, value)

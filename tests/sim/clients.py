@@ -1,5 +1,7 @@
 """Simulated clients. Each checks what it is told against what is on disk at that instant."""
 
+from math import inf
+
 import trio
 
 import kernel
@@ -9,7 +11,7 @@ RIGHT = {"confirmation": (True, False), "interaction": ({"amount": 1}, None, {"a
 INVALID = {"confirmation": (1, "yes", None), "interaction": ({}, {"amount": "1"}, True)}
 
 
-async def send(ledger, session, text, key, mark, if_busy):
+async def send(ledger, session, text, key, mark, if_busy, at):
     """`mark` is the key, or else unique, and travels with the message so that the ledger can find it."""
     name = session.name
     checker = ledger.checkers[name]
@@ -17,13 +19,16 @@ async def send(ledger, session, text, key, mark, if_busy):
     if if_busy == "interrupt":
         ledger.interrupting.add((name, mark))
     try:
-        turn_id = await session.send(text, key=key, if_busy=if_busy, metadata=mark)
+        turn_id = await session.send(text, key=key, if_busy=if_busy, metadata=mark, at=at)
     except kernel.SessionBusy:
         busy = was_busy or ledger.busy_until[name] > began
         ledger.expect(busy and if_busy == "reject", "P6", f"session {name} was wrongly called busy")
     except kernel.KeyConflict:
-        ledger.expect(_text(ledger, name, mark) not in (None, text), "P9", f"key {key} is in no conflict")
+        conflict = _text(ledger, name, mark) not in (None, text) or mark in ledger.freed
+        ledger.expect(conflict, "P9", f"key {key} is in no conflict")
     else:
+        if mark in ledger.freed:
+            return
         ledger.expect(_text(ledger, name, mark) == text, "P6", f"message {mark} is acknowledged, not stored")
         if stored := ledger.messages.get((name, mark)):
             ledger.expect(stored.turn_id == turn_id, "P9", f"message {mark} was given two turns")
@@ -40,7 +45,7 @@ async def cancel(ledger, session, story):
     ledger.expect(story.view.ending, "P6", f"the cancel of {story.id} is acknowledged, not stored")
 
 
-async def answer(ledger, session, story, ask_id, value):
+async def answer(ledger, session, story, ask_id, value, always):
     def stored():
         ask = story.view.asks[ask_id]
         return ask.outcome not in (None, "released", "expired") and repr(ask.settled.value) == repr(value)
@@ -50,9 +55,15 @@ async def answer(ledger, session, story, ask_id, value):
     # The agent's own rules refuse this one, but not between attempts, when there is no agent to ask.
     doubtful = opened.prompt.startswith("picky") and value == {"amount": 2}
     repeated, openings = stored(), ledger.asks.count((story, ask_id))
-    ledger.answers[ask_id].append(value)
+    manager = session.principal is None or (opened.approver or False) in session.roles
+    entitled = manager or not (opened.approver or always)
+    story.offered |= opened.checked
+    if entitled:
+        ledger.answers[ask_id].append(value)
     try:
-        await session.answer(ask_id, value)
+        await session.answer(ask_id, value, always=always)
+    except kernel.NotAuthorized:
+        ledger.expect(not entitled, "P4", f"{session.principal} was wrongly kept from answering {ask_id}")
     except kernel.InvalidAnswer:
         ledger.expect(doubtful or not fits, "P4", f"the right answer {value!r} to {ask_id} was refused")
     except kernel.StaleAsk:
@@ -60,12 +71,48 @@ async def answer(ledger, session, story, ask_id, value):
         answerable = ask.settled is None or (
             getattr(ask.settled, "resumable", False) and not story.view.ending
         )
-        stale = not answerable or reopened or ledger.now() > opened.expires_at
+        stale = not answerable or reopened or ledger.now() >= (opened.expires_at or inf)
         ledger.expect(stale, "P4", f"ask {ask_id} was called stale while it could be answered")
-        ledger.expect(doubtful or not repeated, "P9", f"the repeated answer to {ask_id} was refused")
+        ledger.expect(
+            doubtful or not (repeated and entitled), "P9", f"the repeated answer to {ask_id} was refused"
+        )
     else:
+        ledger.expect(entitled or stored(), "P4", f"{session.principal} was let answer {ask_id}")
         ledger.expect(fits, "P4", f"the invalid answer {value!r} to {ask_id} was accepted")
         ledger.expect(doubtful or stored(), "P6", f"the answer to {ask_id} is acknowledged, not stored")
+
+
+async def signal(ledger, session, name, mark):
+    """`mark` is both its value and its key."""
+    checker = ledger.checkers[session.name]
+    running, sent = checker.running, (session.name, mark)
+    try:
+        await session.signal(name, mark, key=mark)
+    except kernel.NoRunningTurn:
+        steady = running is not None and running == checker.running
+        ledger.expect(not steady, "P11", f"signal {mark} found no turn, though {running} is running")
+    except (kernel.NotAuthorized, kernel.KeyConflict):
+        ledger.expect(session.principal or sent in ledger.signals, "P11", f"signal {mark} was refused")
+    else:
+        ledger.expect(sent in ledger.signals, "P6", f"signal {mark} is acknowledged, not stored")
+
+
+async def rewind(ledger, session, story):
+    checker = ledger.checkers[session.name]
+    began, was_busy = checker.seq, bool(checker.turns)
+    try:
+        await session.rewind(story.id)
+    except kernel.SessionBusy:
+        busy = was_busy or ledger.busy_until[session.name] > began
+        ledger.expect(busy, "P6", f"session {session.name} was wrongly called busy")
+    except kernel.UnknownTurn:
+        ledger.expect(story.rewound, "P6", f"turn {story.id} was called unknown")
+    else:
+        ledger.expect(story.rewound, "P6", f"the rewind to {story.id} is acknowledged, not stored")
+
+
+async def revoke(ledger, session, pick):
+    await session.revoke(("gated", "managed", "gated_idempotent")[pick % 3])
 
 
 async def misbehave(ledger, session, which):
@@ -76,7 +123,8 @@ async def misbehave(ledger, session, which):
         (lambda: session.send("\ud800"), kernel.InvalidInput),
         (lambda: session.send("series", metadata=float("nan")), kernel.InvalidInput),
         (lambda: session.set_directory("/"), kernel.DirectoryNotAllowed),
-    )[which % 5]
+        (lambda: session.send("series", at=float("nan")), kernel.InvalidInput),
+    )[which % 6]
     try:
         await request()
     except error:
@@ -92,9 +140,11 @@ async def look(ledger, session, limit):
     if snapshot.seq == checker.seq:
         asks = {id for turn in checker.turns.values() for id in turn.open_asks}
         ledger.expect({ask.id for ask in snapshot.asks} == asks, "P4", f"a snapshot lacks the asks {asks}")
-        ledger.expect(
-            (snapshot.status == "idle") != bool(checker.turns), "P2", f"it is not {snapshot.status}"
-        )
+        busy = [turn for turn in checker.turns.values() if turn.attempts or turn.accepted.due is None]
+        idle = snapshot.status == "idle"
+        ledger.expect(not busy if idle else checker.turns, "P2", f"it is not {snapshot.status}")
+        shown = [record.id for record in snapshot.turns if ledger.stories[record.id].rewound]
+        ledger.expect(not shown, "P6", f"a snapshot shows the rewound turns {shown}")
         for record in snapshot.turns:
             _check_record(ledger, record)
 
@@ -120,6 +170,8 @@ async def fork(ledger, session, story, name):
         await session.fork(story.id, name=name)
     except (kernel.SessionBusy, kernel.SessionExists):
         return
+    except kernel.UnknownTurn:
+        return ledger.expect(story.rewound, "P6", f"turn {story.id} was called unknown")
     ledger.expect(story.view.ending, "P6", f"a fork was made at {story.id}, which has not ended")
 
 

@@ -3,11 +3,9 @@
 from functools import partial
 from itertools import count
 
-from hypothesis import strategies as st
-from hypothesis.stateful import precondition, rule
-
 from tests.shared_memory import MemoryCluster, MemoryNode
-from tests.sim.machine import OneKernel, paces
+from tests.sim.machine import OneKernel, flags, paces
+from tests.sim.rules import rule
 from tests.sim.world import World
 
 TAKEOVER_SECONDS = 10
@@ -136,15 +134,14 @@ class TwoKernels(OneKernel):
             self.world.switch()
         super().go(pace)
 
-    @rule(how=st.sampled_from(("partition", "deafen")), seconds=st.sampled_from((0, 4, 9)), pace=paces)
+    @rule(how=("partition", "deafen"), seconds=(0, 4, 9), pace=paces)
     def isolate(self, how, seconds, pace):
         getattr(self.world, how)()
         if seconds:
             self.world.sim.advance(seconds)
         self.go(pace)
 
-    @precondition(lambda self: not self.world.calm)
-    @rule(wait=st.booleans(), pace=paces)
+    @rule(lambda self: not self.world.calm, wait=flags, pace=paces)
     def mend(self, wait, pace):
         (self.world.calm_down if wait else self.world.mend)()
         self.go(pace)

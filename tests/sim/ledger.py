@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 
 from kernel.core import events as e
 from kernel.testing.invariants import LogChecker
+from tests.sim.story import Story
 
 DAY = 24 * 3600
 STALLS = 3
@@ -17,41 +18,15 @@ class Broken(AssertionError):
     """A promise does not hold."""
 
 
-class Story:
-    """One turn: the log's view of it, and what the outside world knows."""
-
-    def __init__(self, session, view):
-        self.session, self.view = session, view
-        self.id = view.accepted.turn_id
-        self.events = []
-        self.runs = {}  # By attempt.
-        self.node = None  # Where its latest attempt started.
-        self.closed_by = {}  # The node that ended each attempt.
-        self.effects = defaultdict(list)  # The calls that have run, by place in the agent's script.
-        self.unapproved = Counter()
-        self.memory = {}  # What the agent was given, which a later attempt must be given too.
-        self.unread, self.read = [], []
-        self.text = ""
-        self.progressed = self.waiting = self.may_cancel = False
-        self.stalls = self.cut_off_at = 0
-
-    def asks(self, **fields):
-        return [
-            ask
-            for ask in self.view.asks.values()
-            if all(getattr(ask.opened, name) == value for name, value in fields.items())
-        ]
-
-
 def _take(messages, mark):
     marks = [message.metadata for message in messages]
     return messages.pop(marks.index(mark)) if mark in marks else None
 
 
 class Ledger:
-    def __init__(self, now, max_attempts):
-        self.now, self.max_attempts = now, max_attempts
-        self.problems = []
+    def __init__(self, now, max_attempts, limits):
+        self.now, self.max_attempts, self.limits = now, max_attempts, limits
+        self.problems, self.story = [], []
         self.checkers = defaultdict(LogChecker)
         self.stories = {}
         self.runs = []  # The agents that have not returned.
@@ -59,11 +34,15 @@ class Ledger:
         self.messages = {}  # The event that stored each message, by session and the sender's mark.
         self.interrupting = set()  # The marks of the messages sent with "interrupt".
         self.answers = defaultdict(list)  # Every value that a client has offered, by ask.
+        self.signals = set()  # By session and mark.
+        self.allowed = defaultdict(set)  # The tools that need no approval, by session.
+        self.started = defaultdict(list)  # The turns that have run and are not rewound, by session.
+        self.freed = set()  # The marks of rewound messages.
         self.cursors = {}
         self.busy_until = Counter()  # The last event after which each session had an unfinished turn.
         self.booted_at = {}
         self.deposed = set()  # Nodes that may have lost sessions without knowing it.
-        self._owed = defaultdict(list)
+        self.owed = defaultdict(list)
         self._next = {}
 
     def expect(self, holds, promise, problem):
@@ -79,18 +58,23 @@ class Ledger:
 
     def stored(self, node, session, event):
         checker = self.checkers[session]
+        self.story.append(event)
         for violation in checker.feed(event):
             self.problems.append(f"{violation.promise}: {violation.problem}")
-        if self.problems or session.startswith("fork") or not isinstance(event, e.TurnEvent):
+        if self.problems or session.startswith("fork"):
             return
+        if not isinstance(event, e.TurnEvent):
+            return self._follow_session(session, event)
         if checker.turns:
             self.busy_until[session] = event.seq
         if isinstance(event, e.TurnAccepted):
             self.stories[event.turn_id] = Story(session, checker.turns[event.turn_id])
+            self.stories[event.turn_id].allowed |= self.allowed[session]
         story = self.stories[event.turn_id]
         story.events.append(event)
         self._follow_messages(story, event)
         self._follow_work(story, event)
+        self._follow_waits(story, event)
         match event:
             case e.TurnStarted():
                 self._started(node, story, event)
@@ -99,10 +83,26 @@ class Ledger:
             case e.TurnEnded():
                 self._ended(node, story, event)
 
+    def _follow_session(self, session, event):
+        if isinstance(event, e.ToolAllowed):
+            (self.allowed[session].add if event.allowed else self.allowed[session].discard)(event.tool)
+            for id in self.checkers[session].turns:
+                self.stories[id].allowed |= self.allowed[session]
+        elif isinstance(event, e.Rewound):
+            self.cursors.pop(session, None)
+            self.started[session] = [id for id in self.started[session] if id not in event.turns]
+            for id in event.turns:
+                self.stories[id].rewound = True
+            for (name, mark), message in list(self.messages.items()):
+                became = getattr(message, "message_id", None)
+                if name == session and (became if became in self.stories else message.turn_id) in event.turns:
+                    self.freed.add(mark)
+                    del self.messages[name, mark]
+
     def _follow_messages(self, story, event):
         session = story.session
-        if self._owed[session]:
-            owed = self._owed[session].pop(0)
+        if self.owed[session]:
+            owed = self.owed[session].pop(0)
             became = isinstance(event, e.TurnAccepted) and event.input == owed.text
             self.expect(became, "P9", f"the unread message {owed.text!r} did not become a turn")
         elif isinstance(event, e.Steered) and (old := _take(story.read, event.metadata)):
@@ -120,7 +120,7 @@ class Ledger:
             story.read += story.unread[: event.count]
             del story.unread[: event.count]
         elif isinstance(event, e.TurnEnded):
-            self._owed[session] = list(story.unread)
+            self.owed[session] = list(story.unread)
 
     def _follow_work(self, story, event):
         match event:
@@ -133,7 +133,7 @@ class Ledger:
             case e.AskOpened():
                 self.asks.append((story, event.ask_id))
             case e.AskSettled(outcome="released"):
-                story.waiting |= event.resumable
+                pass
             case e.AskSettled() | e.AnswerKept():
                 story.progressed, story.stalls = True, 0
                 if event.outcome == "expired":
@@ -144,26 +144,68 @@ class Ledger:
                     self.expect(given, "P4", f"ask {event.ask_id} was {event.outcome}, but nobody said so")
             case e.StepRecorded() | e.CallEnded(status="completed" | "failed" | "denied"):
                 story.progressed, story.stalls = True, 0
+            case e.TrialEnded():
+                story.alone = False
 
-    def _spent(self, story, attempts, now):
-        return attempts >= self.max_attempts or story.stalls >= STALLS or now - story.cut_off_at > DAY
+    def _follow_waits(self, story, event):
+        match event:
+            case e.WaitOpened():
+                first = story.deadlines.setdefault(event.wait_id, event.until)
+                self.expect(first == event.until, "P11", f"wait {event.wait_id} starts again")
+            case e.WaitEnded(outcome="elapsed" | "signalled"):
+                due = event.outcome == "signalled" or story.deadlines[event.wait_id] <= self.now() + 0.002
+                self.expect(due, "P11", f"wait {event.wait_id} elapsed early")
+                story.progressed, story.stalls = True, 0
+            case e.Signalled():
+                self.expect(
+                    (story.session, event.value) not in self.signals, "P9", "a signal is stored twice"
+                )
+                self.signals.add((story.session, event.value))
+                story.signals[event.value] = event
+        if isinstance(event, e.AskSettled | e.AnswerKept | e.WaitEnded | e.Signalled | e.Steered):
+            story.roused |= getattr(event, "outcome", None) != "released"
+
+    def _spent(self, story, now):
+        """Whether a turn that was cut off is to be given up. Waiting never counts against it."""
+        if story.waiting or not story.cut_offs:
+            return self.max_attempts == 1
+        guilty = story.stalls >= STALLS and story.alone
+        return story.cut_offs >= self.max_attempts or guilty or now - story.cut_off_at > DAY
 
     def _started(self, node, story, event):
-        if event.attempt > 1:
-            spent = self._spent(story, event.attempt - 1, self.booted_at[node])
+        if event.wake:
+            self.expect(
+                story.roused or story.offered, "P11", f"turn {story.id} wakes, though nothing has come"
+            )
+            self.expect(self.max_attempts > 1, "P11", f"turn {story.id} slept, though it may run only once")
+        elif event.attempt > 1:
+            spent = self._spent(story, self.booted_at[node])
             self.expect(not spent, "P8", f"turn {story.id} should have been given up")
+        elif (due := story.view.accepted.due) is not None:
+            self.expect(due <= self.now() + 0.002, "P11", f"turn {story.id} runs before its time")
         else:
-            oldest = next(iter(self.checkers[story.session].turns))
+            turns = self.checkers[story.session].turns
+            oldest = next(id for id, view in turns.items() if view.accepted.due is None)
             in_order = story.id == oldest or story is self._next.get(story.session)
             self.expect(in_order, "P1", f"turn {story.id} passed turn {oldest} in the queue")
-        story.node, story.text, story.progressed, story.waiting = node, "", False, False
+        if event.attempt == 1:
+            self.started[story.session].append(story.id)
+        story.node, story.text, story.alone = node, "", event.alone
+        story.progressed = story.roused = story.asleep = False
 
     def _cut_off(self, node, story, event):
-        story.closed_by[story.view.attempts] = node
-        story.cut_off_at = event.at
+        view = story.view
+        story.closed_by[view.attempts] = node
+        story.cut_off_at, story.waiting = event.at, event.waiting
+        story.cut_offs += not event.waiting
+        self.expect(
+            view.open_asks or view.open_waits or not event.waiting, "P8", f"{story.id} was not waiting"
+        )
+        disturbed = story.asleep and not (story.roused or story.offered)
+        self.expect(not disturbed, "P11", f"a restart cut off turn {story.id}, which was dormant")
         if event.cause == "crash":
-            gone = story.node.state in ("stopping", "down") or story.node in self.deposed
-            self.expect(gone, "P5", f"repair touched turn {story.id}, which is live")
+            gone = story.node.state in ("stopping", "down") or story.node in self.deposed or story.asleep
+            self.expect(gone or story.roused, "P5", f"repair touched turn {story.id}, which is live")
             story.stalls += not (story.progressed or story.waiting)
         else:
             self.expect(node.state == "stopping", "P5", f"turn {story.id} was suspended by a running kernel")
@@ -173,12 +215,10 @@ class Ledger:
         story.closed_by.setdefault(attempts, node)
         if event.status == "cancelled":
             passed = self._next.get(story.session)
-            interrupted = (
-                attempts and passed is not None and passed.view.accepted.seq > story.view.accepted.seq
-            )
+            interrupted = passed is not None and passed.view.accepted.seq > story.view.accepted.seq
             self.expect(story.may_cancel or interrupted, "P2", f"nobody cancelled turn {story.id}")
         elif event.status == "interrupted":
-            spent = self._spent(story, attempts, self.now())
+            spent = self._spent(story, self.now())
             self.expect(spent, "P8", f"turn {story.id} was given up too soon: {event.error}")
         else:
             true = run is not None and run.ending == event.status
@@ -188,33 +228,3 @@ class Ledger:
                 self.expect(read == sorted(run.heard), "P9", f"the last attempt read {run.heard}, not {read}")
             if run is not None and run.said is not None:
                 self.expect(story.text == run.said, "P9", f"the log has {story.text!r}, not {run.said!r}")
-
-    def check_at_rest(self):
-        """With a kernel up, no commit stalled and every task waiting, the log must match the world."""
-        for session, checker in self.checkers.items():
-            self.expect(checker.running or not checker.turns, "P3", f"session {session}'s queue is held up")
-            self.expect(not self._owed[session], "P9", f"session {session} lost an unread message")
-            if checker.running:
-                story = self.stories[checker.running]
-                run = story.runs.get(story.view.attempts)
-                working = run in self.runs and run.live
-                self.expect(working, "P8", f"turn {story.id} is shown as running, and no agent is at work")
-                if working:
-                    self._check_live(story, run)
-        for run in self.runs:
-            if not run.live:
-                self.expect(not run.waiting, "P4", f"turn {run.story.id} was never woken from {run.waiting}")
-                self.expect(run.lingering, "P3", f"turn {run.story.id} is over, and its agent goes on")
-
-    def _check_live(self, story, run):
-        view = story.view
-        asks = [view.asks[id].opened for id in view.open_asks]
-        self.expect(run.waiting <= {ask.prompt for ask in asks}, "P4", f"{run.waiting} waits on no open ask")
-        for ask in asks:
-            self.expect(ask.call_id or ask.prompt in run.waiting, "P4", f"nobody waits on ask {ask.ask_id}")
-            self.expect(ask.expires_at + 0.002 > self.now(), "P4", f"ask {ask.ask_id} is past its deadline")
-        for id in view.open_calls:
-            call = view.calls[id]
-            if call.opened.kind == "tool":
-                real = id in run.tools if call.status == "running" else call.gate in view.open_asks
-                self.expect(real, "P5", f"call {id} is shown as {call.status}, and is not")

@@ -4,13 +4,12 @@ from itertools import count
 from random import Random
 
 import trio
-from hypothesis import strategies as st
-from hypothesis.stateful import precondition, rule
 from trio.testing import MemoryReceiveStream, MemorySendStream, memory_stream_pump
 
 import kernel
-from tests.sim.machine import OneKernel, paces
-from tests.sim.world import World
+from tests.sim.machine import OneKernel, flags, paces
+from tests.sim.rules import rule
+from tests.sim.world import AGENTS, World
 
 PATIENCE = 60
 # Ten seconds to notice a silent link, or to give up a handshake on one, and the longest backoff.
@@ -56,6 +55,7 @@ class Cable:
 
 class RemoteWorld(World):
     out_of_reach = (*World.out_of_reach, kernel.Unreachable)
+    people = (None,)
 
     def __init__(self, seed, **options):
         super().__init__(seed, **options)
@@ -99,9 +99,9 @@ class RemoteWorld(World):
         self._servers[self.node].attach(self.cable.server)
         return self.cable.client
 
-    async def session(self, node, name):
+    async def session(self, node, name, who):
         if name not in self._sessions:
-            self._sessions[name] = await self.remote.session(name)
+            self._sessions[name] = await self.remote.session(name, agent=AGENTS.get(name))
         return self._sessions[name]
 
     def check_refusal(self, node, error):
@@ -147,7 +147,7 @@ class RemoteWorld(World):
 class OverTheWire(OneKernel):
     world_class = RemoteWorld
 
-    @rule(how=st.sampled_from(("cut", "cut", "silence", "outage")), pace=paces)
+    @rule(how=("cut", "cut", "silence", "outage"), pace=paces)
     def break_link(self, how, pace):
         """In an outage, new connections are silent too."""
         if how == "cut":
@@ -157,8 +157,7 @@ class OverTheWire(OneKernel):
             self.world.silent |= how == "outage"
         self.go(pace)
 
-    @precondition(lambda self: not self.world.calm)
-    @rule(wake=st.booleans(), pace=paces)
+    @rule(lambda self: not self.world.calm, wake=flags, pace=paces)
     def restore_link(self, wake, pace):
         if wake:
             self.world.silent = False

@@ -1,5 +1,6 @@
 """One run of a simulated agent, which checks each thing that the kernel gives it against the ledger."""
 
+from asyncio import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -7,6 +8,7 @@ import trio
 
 import kernel
 from kernel.core.errors import leaves
+from tests.sim.loops import running
 
 current_run = ContextVar("current_run")
 
@@ -24,7 +26,7 @@ class Run:
         self.ending = None
         self.said, self.heard = "", []
         self.waiting = set()
-        self.tools = set()
+        self.calling, self.tools = set(), set()  # By place, and by id.
         self.lingering = 0
         self.model_failed = False
         self.replies = 0
@@ -33,6 +35,10 @@ class Run:
     def live(self):
         view = self.story.view
         return self.node.state != "down" and view.live and view.attempts == self.attempt
+
+    @property
+    def at_work(self):
+        return any(self.story.view.calls[id].opened.name != "nesting" for id in self.tools)
 
     @property
     def sealed(self):
@@ -72,7 +78,12 @@ class Run:
         try:
             yield
         except BaseException as error:
-            expected = (Boom, trio.Cancelled, kernel.TurnClosed, GeneratorExit)
+            expected = (Boom, trio.Cancelled, CancelledError, kernel.TurnClosed, GeneratorExit)
+            script = self.story.view.accepted.input
+            if self.attempt > 1 and script.startswith("race"):
+                expected += (kernel.OutcomeUnknown,)  # The winner may have done nothing that a log can hold.
+            if script.count("inbox") + script.count("forgetful") > 1 and not script.startswith("series"):
+                expected += (kernel.KeyConflict,)
             if self.node.state != "up" or self.node.disk.failed:
                 expected += (kernel.StoreError, kernel.KernelClosed)
             for leaf in leaves(error):
@@ -82,18 +93,28 @@ class Run:
     @contextmanager
     def as_tool(self, place, *, idempotent=False, gated=False, times=1, threaded=False):
         """A tool's effect happens here. Yields a value that no other run of any tool gives."""
-        id, story = kernel.current_call().id, self.story
+        key, story = kernel.current_call().id, self.story
+        # A retry may be a call of its own, with the idempotency key of the one that it follows.
+        id = max((id for id, call in story.view.calls.items() if call.opened.retry_of == key), default=key)
         call, earlier = story.view.calls.get(id), story.effects[place]
         self.expect(not self.sealed, "P3", f"call {id} starts after its turn was closed")
-        stored = call is not None and call.starts > earlier.count(id)
+        # One that is idempotent may have slept with its turn, and so run again from the same start.
+        stored = call is not None and call.starts > (0 if idempotent else earlier.count(id))
         self.expect(stored, "P6", f"call {id} runs before its start is on disk")
         if stored and self.node.state != "down" and not threaded:
             self.expect(call.status == "running", "P3", f"call {id} runs when it is {call.status}")
         approved = any(
             ask.outcome == "approved" for ask in story.asks(call_id=id) if "Run " in ask.opened.prompt
         )
-        self.expect(approved or not gated, "P4", f"call {id} runs without approval")
-        if not idempotent:
+        self.expect(
+            approved or not gated or call.opened.name in story.allowed,
+            "P4",
+            f"call {id} runs without approval",
+        )
+        if idempotent:
+            first = story.memory.setdefault(f"key of {place}", key)
+            self.expect(first == key, "P7", f"the call at {place} is retried under a new id")
+        else:
             self.expect(id not in earlier, "P7", f"call {id} runs a second time")
             unknown = any(story.view.calls[other].status == "interrupted" for other in earlier)
             self.expect(approved or not unknown, "P7", f"call {id} repeats one whose outcome is unknown")
@@ -111,6 +132,7 @@ class Run:
         """The tool's result, or the error that stands for how the call ended."""
         story = self.story
         try:
+            self.calling.add(place)
             result = await turn.call(tool, {"place": place}, **options)
         except kernel.ToolDenied as error:
             ids = [id for id, call in story.view.calls.items() if call.opened.args == {"place": place}]
@@ -121,6 +143,8 @@ class Run:
             return error
         except (kernel.ToolFailed, kernel.OutcomeUnknown) as error:
             return error
+        finally:
+            self.calling.discard(place)
         id, number = result.split()[:2]
         true = story.effects[place].count(id) == int(number) or self.ledger.deposed
         self.expect(true, "P7", f"the call at {place} gave {result[:40]!r}, which is not its result")
@@ -141,6 +165,25 @@ class Run:
             return self._settled(place, ("expired",), None)
         self._settled(place, ("answered",), answer)
         return answer
+
+    async def sleep(self, turn, place, seconds):
+        due = self.story.memory.setdefault(place, self.ledger.now() + seconds)
+        with self._waiting_on(place):
+            await turn.sleep(seconds)
+        self.expect(self.ledger.now() + 0.002 >= due, "P11", f"the sleep at {place} ends early")
+
+    async def wait_for(self, turn, place, **options):
+        try:
+            with self._waiting_on(place):
+                value = await turn.wait_for(place, **options)
+        except kernel.WaitExpired:
+            value = None
+        else:
+            sent = self.story.signals.get(value)
+            self.expect(
+                sent and sent.name == place, "P11", f"{place} took {value!r}, which was not sent to it"
+            )
+        self.remember(place, value)
 
     @contextmanager
     def _waiting_on(self, prompt):
@@ -167,9 +210,8 @@ class Run:
 
     async def linger(self):
         """Ignore cancellation until the machine says otherwise."""
-        release = trio.Event()
+        release = running().Event()
         self.world.lingering.append(release)
         self.lingering += 1
-        with trio.CancelScope(shield=True):
-            await release.wait()
+        await running().outlast(release)
         self.lingering -= 1

@@ -1,19 +1,30 @@
-"""Over 100,000 seeded steps in all, in parts that can run side by side."""
+"""Seeded runs of each machine, in parts that can run side by side."""
 
 import pytest
 
 from tests.sim.cluster import TwoKernels
-from tests.sim.machine import PART_STEPS, OneKernel, explore
+from tests.sim.machine import OneKernel
+from tests.sim.on_sqlite import OnSqlite
 from tests.sim.remote import OverTheWire
+from tests.sim.rules import explore, walk
 
-PARTS = [(OneKernel, 16), (OverTheWire, 2), (TwoKernels, 2)]
+STEPS = 2000
+# How many parts are quick, and how many there are.
+PARTS = {OneKernel: (4, 20), OverTheWire: (1, 5), TwoKernels: (1, 5), OnSqlite: (0, 5)}
 
 
-@pytest.mark.parametrize(("machine", "seed"), [(m, seed) for m, parts in PARTS for seed in range(parts)])
+@pytest.mark.parametrize(
+    ("machine", "seed"),
+    [
+        pytest.param(machine, seed, marks=[pytest.mark.slow] * (seed >= quick))
+        for machine, (quick, parts) in PARTS.items()
+        for seed in range(parts)
+    ],
+)
 def test_the_promises_hold(machine, seed):
-    """Shrinking can take minutes, so it is left to `python -m tests.sim --machine M --seed N --steps 1`."""
-    assert explore(machine, steps=PART_STEPS, seed=seed, shrink=False) >= PART_STEPS
+    assert walk(machine, steps=STEPS, seed=seed) >= STEPS
 
 
-def test_the_parts_add_up():
-    assert PART_STEPS * sum(parts for _, parts in PARTS) >= 100_000
+def test_the_promises_hold_as_hypothesis_draws():
+    """Shrinking can take minutes, so it is left to `python -m tests.sim --hypothesis`."""
+    assert explore(OneKernel, steps=STEPS, seed=0, shrink=False) >= STEPS

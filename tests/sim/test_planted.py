@@ -1,27 +1,38 @@
-"""The machines must find each planted bug, with the seeds and the budget that they normally have."""
+"""The checkers must find each planted bug, and blame the right promise."""
 
 import pytest
 
-from tests.sim.bugs import BUGS, bug, planted
+from tests.sim.bugs import BUGS, planted
 from tests.sim.ledger import Broken
-from tests.sim.machine import PART_STEPS, OneKernel, explore
-from tests.sim.test_machines import PARTS
+from tests.sim.machine import OneKernel
+from tests.sim.replay.play import fault
+from tests.sim.rules import example
+
+MOST_EXAMPLES = 600
+
+
+def by_machine(seed):
+    try:
+        example(OneKernel, seed)
+    except Broken as error:
+        return str(error).partition(":")[0]
+
+
+def by_replay(seed):
+    return fault(seed, "trio")[0]
 
 
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_found(name):
-    other_harm = []
-    with planted(BUGS[name]):
-        for seed in range(dict(PARTS)[OneKernel]):
+    bug, other_harm = BUGS[name], set()
+    check = by_machine if bug.blamed[0].startswith("P") else by_replay
+    with planted(bug):
+        for seed in range(MOST_EXAMPLES):
             try:
-                explore(OneKernel, steps=PART_STEPS, seed=seed, shrink=False)
+                blamed = check(seed)
             except Exception as error:
-                if isinstance(error, Broken) and str(error).partition(":")[0] in BUGS[name].promises.split():
-                    return
-                other_harm.append(error)
-    pytest.fail(f"no checker of {BUGS[name].promises} found it; besides, there was {other_harm}")
-
-
-def test_a_bug_whose_code_has_moved_is_an_error():
-    with pytest.raises(LookupError, match="has changed"), planted(bug("P1", explore, "no such code", "")):
-        pass
+                blamed = repr(error)
+            if blamed in bug.blamed:
+                return
+            other_harm.add(blamed)
+    pytest.fail(f"no checker of {bug.blamed} found it; besides, there was {other_harm}")

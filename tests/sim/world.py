@@ -9,36 +9,44 @@ from kernel.core.events import DirectoryChanged
 from kernel.core.rows import pack
 from kernel.stores.base import Append
 from kernel.testing import Simulation
-from tests.sim import clients
-from tests.sim.agents import make_agent
+from tests.sim import clients, rest
+from tests.sim.agents import make_agents
 from tests.sim.ledger import Ledger
 
 SESSIONS = ("a", "b", "c")
+AGENTS = {"c": "asyncio"}
+ROLES = {"boss": ["manager"]}
 CLOSING_ROUNDS = 200
 MOST_TIMERS = 40
 
 
 class World:
     out_of_reach = (kernel.KernelClosed, kernel.StoreError)
+    people = (None, "ann", "boss")
 
-    def __init__(self, seed, *, max_attempts=8, subscriber_bytes=300):
+    def __init__(self, seed, *, max_attempts=8, subscriber_bytes=300, **limits):
         self.sim = Simulation(seed, on_event=lambda *stored: self.ledger.stored(*stored))
-        self.ledger = Ledger(self.sim.now, max_attempts)
-        self._options = {
-            "max_attempts": max_attempts,
-            "limits": kernel.Limits(subscriber_bytes=subscriber_bytes),
-        }
+        limits = kernel.Limits(subscriber_bytes=subscriber_bytes, **limits)
+        self.ledger = Ledger(self.sim.now, max_attempts, limits)
+        self._options = {"max_attempts": max_attempts, "limits": limits, "show_errors": True}
         self.node = None
         self.lingering = []
         self.subscribers = []
         self.requests = {}  # The cancel scope of each that is under way, and what it may be waiting for.
         self._sessions = {}
         self._marks = count()
+        self._signal = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.sim.close()
 
     # The kernel
 
     def start_node(self, **options):
-        node = self.sim.boot(make_agent(self, lambda: node), **self._options, **options)
+        node = self.sim.boot(make_agents(self, lambda: node), **self._options, **options)
         self.ledger.booted_at[node] = self.sim.now()
         return node
 
@@ -78,19 +86,20 @@ class World:
 
     # Clients
 
-    async def session(self, node, name):
-        if (node, name) not in self._sessions:
-            self._sessions[node, name] = await (await node.ready()).session(name)
-        return self._sessions[node, name]
+    async def session(self, node, name, who):
+        if (node, name, who) not in self._sessions:
+            options = {"agent": AGENTS.get(name), "principal": who, "roles": ROLES.get(who, ())}
+            self._sessions[node, name, who] = await (await node.ready()).session(name, **options)
+        return self._sessions[node, name, who]
 
-    def request(self, name, function, *args, waits_for=lambda: False):
+    def request(self, name, function, *args, waits_for=lambda: False, who=0):
         node, scope = self.boot(), trio.CancelScope()
         self.requests[scope] = waits_for
 
         async def run():
             try:
                 with scope:
-                    await function(await self.session(node, name), *args)
+                    await function(await self.session(node, name, self.people[who % len(self.people)]), *args)
             except self.out_of_reach as error:
                 self.check_refusal(node, error)
             finally:
@@ -107,15 +116,25 @@ class World:
     def client(self, name, function, *args, **options):
         self.request(name, lambda session: function(self.ledger, session, *args), **options)
 
-    def send(self, name, text, key=None, if_busy="queue"):
-        self.client(name, clients.send, text, key, key or f"#{next(self._marks)}", if_busy)
+    def send(self, name, text, key=None, if_busy="queue", *, who=0, at=None):
+        self.client(name, clients.send, text, key, key or f"#{next(self._marks)}", if_busy, at, who=who)
+
+    def signal(self, story, name, *, who=0, again=False):
+        """Sent `again`, it has the key of the last."""
+        if not (again and self._signal):
+            self._signal = story.session, clients.signal, name, f"signal{next(self._marks)}"
+        self.client(*self._signal, who=who)
 
     def cancel(self, story):
         self.client(story.session, clients.cancel, story)
 
-    def answer(self, story, ask_id, which=0, values=clients.RIGHT):
-        options = values[story.view.asks[ask_id].opened.kind]
-        self.client(story.session, clients.answer, story, ask_id, options[which % len(options)])
+    def answer(self, story, ask_id, which=0, values=clients.RIGHT, *, who=0, always=False):
+        ask = story.view.asks[ask_id].opened
+        value = values[ask.kind][which % len(values[ask.kind])]
+        always = always and value is True and ask.purpose == "call"
+        # Only the agent can judge the answer to a checked ask, and it may first have to wake.
+        options = {"who": who, "waits_for": lambda: ask.checked and ask_id in story.view.open_asks}
+        self.client(story.session, clients.answer, story, ask_id, value, always, **options)
 
     def wait(self, story):
         self.client(story.session, clients.wait, story, waits_for=lambda: not story.view.ending)
@@ -147,6 +166,11 @@ class World:
     def open_asks(self):
         return [(story, id) for story in self.ledger.unfinished() for id in sorted(story.view.open_asks)]
 
+    def open_waits(self):
+        return [
+            (story, wait) for story in self.ledger.unfinished() for wait in story.view.open_waits.values()
+        ]
+
     # Running
 
     def run(self, ticks=None):
@@ -175,7 +199,7 @@ class World:
 
     def _check_at_rest(self):
         expect = self.ledger.expect
-        self.ledger.check_at_rest()
+        rest.check(self.ledger)
         expect(all(waits_for() for waits_for in self.requests.values()), "P4", "a request is never answered")
         for subscriber in self.subscribers:
             if subscriber.scope in self.requests and not subscriber.stalled:
@@ -199,18 +223,27 @@ class World:
                 self.answer(story, ask_id)
             for release in lingering:
                 release.set()
-            if not (asks or lingering) or not self.calm:
-                self.sim.advance(1)
+            for story, wait in (signals := [each for each in self.open_waits() if each[1].name]):
+                self.signal(story, wait.name)
+            if not (asks or lingering or signals) or not self.calm:
+                self._wait_for_work()
         else:
             expect(False, "progress", f"turns {[story.id for story in self.ledger.unfinished()]} never end")
         self.run()
         self.hang_up()
         for node in self.nodes:
-            host = node.kernel._host
-            expect(not (host.actors or host.hub.watched), "progress", "an idle session is still in memory")
+            held = node.kernel._actors or node.kernel._hub.watched
+            expect(not held, "progress", "an idle session is still in memory")
         self.stop()
         expect(not self.sim.tasks, "progress", f"tasks are left: {self.sim.tasks}")
         self.ledger.verify()
+
+    def _wait_for_work(self):
+        self.sim.advance(1)
+        times = [wait.until for _, wait in self.open_waits() if wait.until]
+        times += [story.view.accepted.due or 0 for story in self.ledger.unfinished()]
+        if self.calm and (far := [time - self.sim.now() for time in times if time > self.sim.now() + 10]):
+            self.pass_time(min(far), smoothly=True)
 
     def hang_up(self):
         self.subscribers.clear()
