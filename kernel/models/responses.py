@@ -85,7 +85,8 @@ class _Responses(Exchange):
                 self._ids.update(ids)
                 rest = iter(calls)
                 return [item | next(rest) if item["type"] == "function_call" else item for item in items]
-        return [{"role": "assistant", "content": message.text}, *calls] if message.text else list(calls)
+        said = {"type": "message", "role": "assistant", "content": message.text}
+        return [said, *calls] if message.text else list(calls)
 
     def read(self, event: Json) -> None:
         match event["type"]:

@@ -133,4 +133,5 @@ def check_responses(body):
                 assert waiting.pop(0) == item["call_id"] and item["output"]
             case _:
                 assert item["role"] in ("user", "assistant") and item["content"] and not waiting
+                assert item["role"] == "user" or item["type"] == "message"
     assert not waiting and items[0]["role"] == "user" and items[-1].get("role") != "assistant"
