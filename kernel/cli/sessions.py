@@ -11,7 +11,7 @@ from tempfile import SpooledTemporaryFile
 from attrs import asdict
 
 from ..core.errors import InvalidInput, SessionBusy, StoreError, UnknownSession, UnknownTurn
-from ..core.records import SessionInfo
+from ..core.records import SessionInfo, SessionStatus
 from ..core.values import check_count, check_name
 from ..runtime.inspection import offline_kernel, open_archive
 from ..runtime.interface import Kernel
@@ -41,11 +41,13 @@ async def open_target(args: Namespace, *, write: bool) -> AsyncIterator[Kernel]:
             yield offline_kernel(archive.store)
 
 
-async def every_session(k: Kernel, limit: int = sys.maxsize) -> list[SessionInfo]:
+async def every_session(
+    k: Kernel, limit: int = sys.maxsize, status: SessionStatus | None = None
+) -> list[SessionInfo]:
     found: list[SessionInfo] = []
     while len(found) < limit:
         page = await k.sessions(
-            after=found[-1].cursor if found else None, limit=min(PAGE, limit - len(found))
+            after=found[-1].cursor if found else None, limit=min(PAGE, limit - len(found)), status=status
         )
         if not page:
             break
@@ -55,7 +57,9 @@ async def every_session(k: Kernel, limit: int = sys.maxsize) -> list[SessionInfo
         seen = {info.name for info in found}
         moved: list[SessionInfo] = []
         while not moved or moved[-1].active_at >= found[0].active_at:
-            if not (page := await k.sessions(after=moved[-1].cursor if moved else None, limit=PAGE)):
+            if not (
+                page := await k.sessions(after=moved[-1].cursor if moved else None, limit=PAGE, status=status)
+            ):
                 break
             moved += page
         found = [info for info in moved if info.name not in seen] + found
@@ -65,7 +69,7 @@ async def every_session(k: Kernel, limit: int = sys.maxsize) -> list[SessionInfo
 async def _list(args: Namespace) -> None:
     limit = sys.maxsize if args.limit is None else check_count(args.limit, "--limit")
     async with open_target(args, write=False) as k:
-        found = await every_session(k, limit)
+        found = await every_session(k, limit, args.status)
     if args.json:
         return print_json([asdict(info, recurse=False) for info in found])
     print_table(

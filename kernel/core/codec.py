@@ -1,10 +1,11 @@
 """Events and records as named JSON, for the wire and for exports. Fields at their default are left out."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import cattrs
+from cattrs.cols import list_structure_factory
 from cattrs.strategies import configure_union_passthrough
 from cattrs.v import format_exception
 
@@ -25,6 +26,11 @@ def _exactly(value: object, kind: type) -> object:
     return value
 
 
+def _only_lists(kind: Any, converter: cattrs.Converter) -> Callable[[Any, Any], Any]:
+    structure = list_structure_factory(kind, converter)
+    return lambda value, _: structure(_exactly(value, list), kind)
+
+
 def _problem(error: BaseException, kind: type | None) -> str:
     if get_origin(kind) is Literal:
         return f"expected one of {', '.join(map(repr, get_args(kind)))}"
@@ -36,6 +42,7 @@ configure_union_passthrough(str | int | float | bool | None, _converter)
 # By default cattrs coerces, and would read "no" as True.
 for _kind in (str, int, float, bool):
     _converter.register_structure_hook(_kind, _exactly)
+_converter.register_structure_hook_factory(lambda kind: get_origin(kind) is list, _only_lists)
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
 _converter.register_unstructure_hook(Image, Image.to_json)
 _converter.register_structure_hook(Image, lambda data, _: Image.from_json(data))

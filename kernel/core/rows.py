@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
-from attrs import fields
+from attrs import NOTHING, fields
 
 from . import events as e
 from .errors import StoreError
@@ -18,6 +18,15 @@ _LAST_TAG = max(_CLASSES)
 _FIELDS = {cls: [f.name for f in fields(cls) if f.name not in ("seq", "turn_id")] for cls in e.EVENT_TYPES}
 _WIDTHS = {cls.tag: len(names) for cls, names in _FIELDS.items()}
 _GETTERS = {cls: attrgetter("tag", "tag", *names) for cls, names in _FIELDS.items()}
+# Last first. Stored rows lean on these, so a default can never change.
+_DEFAULTS = {
+    cls: [
+        field.default.factory() if hasattr(field.default, "factory") else field.default  # type: ignore[union-attr]
+        for field in reversed(fields(cls))
+        if field.default is not NOTHING
+    ]
+    for cls in e.EVENT_TYPES
+}
 
 
 class Row(NamedTuple):
@@ -31,7 +40,16 @@ class Row(NamedTuple):
 
 
 def encode(event: e.Event) -> bytes:
-    return orjson.dumps(_GETTERS[type(event)](event)[1:])
+    """Its last fields are left off for as long as they are at their defaults."""
+    kind = type(event)
+    values = _GETTERS[kind](event)
+    end = len(values)
+    for default in _DEFAULTS[kind]:
+        value = values[end - 1]
+        if value is not default and (type(value) is not type(default) or value != default):
+            break
+        end -= 1
+    return orjson.dumps(values[1:end])
 
 
 def pack(events: Sequence[e.Event], encoded: Iterable[bytes] | None = None) -> list[Row]:

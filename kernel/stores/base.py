@@ -113,9 +113,6 @@ class Store(Protocol):
 
     async def values(self, name: str, ids: Sequence[str]) -> dict[str, bytes]: ...
 
-    async def unfinished(self) -> list[str]:
-        """Going, once the runtime reads `due`."""
-
     async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         """Sessions with `after < wake_at <= until`, no other live owner, and no agent or one of `agents`."""
 

@@ -124,9 +124,6 @@ class MemoryStore:
         kept = session.values if (session := self._sessions.get(name)) else {}
         return {id: kept[id] for id in ids if id in kept}
 
-    async def unfinished(self) -> list[str]:
-        return [name for name, session in self._sessions.items() if session.head.open_from is not None]
-
     async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         names = sorted((at, name) for name, at in self._wakes.items() if after < at <= until)
         return [name for _, name in names if self._sessions[name].head.agent in (None, *agents)]

@@ -1,4 +1,4 @@
-"""Reading logs that were written by hand: their order, their size, and what a newer release may put in them."""
+"""Reading made-up logs: their order, their size, and what a newer release may put in them."""
 
 import random
 from itertools import count
@@ -68,9 +68,7 @@ class Log:
     def rewind(self, id):
         turns = fold_turns(self.events)
         position = turns[id].position
-        seq = self.add(e.Rewound, position, [id for id in turns if turns[id].position >= position])
-        if not self.state.hides(turns[id]):
-            self.state.rewound.append([position, seq])
+        self.add(e.Rewound, position, [id for id in turns if turns[id].position >= position])
 
     async def archive(self, change=lambda data: data):
         head = head_at(new_head("s", "uid", None, 1.0, b"null", "sales"), self.state, 1, 1.0)
@@ -173,7 +171,7 @@ async def test_a_fork_keeps_the_agent_and_title_and_drops_approvals_and_rewound_
     assert copy == await archive.head("copy") and copy.agent == "sales"
     snapshot = await archive.snapshot(copy, None, 9, "/")
     assert ([turn.id for turn in snapshot.turns], snapshot.allowed) == (["kept", "last"], [])
-    assert summary_state(copy).title == summary_state(head).title
+    assert summary_state(copy).title == "Renamed"
     with pytest.raises(kernel.UnknownTurn, match="rewound"):
         await copies.fork(archive, head, "rewound", new_head("other", "new", None, 2.0, b"null"))
 
@@ -203,10 +201,10 @@ async def test_large_copies_go_in_parts_and_a_bad_last_line_leaves_nothing():
 
 async def test_a_newer_releases_fields_and_events_are_passed_over_or_called_newer():
     def newer(data):
-        return orjson.dumps([[99] if v[0] == e.RetryEnded.tag else [*v, "new"] for v in orjson.loads(data)])
+        return data.replace(b"[23]", b"[99]").replace(b"1.0]", b'1.0,null,null,"new"]')
 
     log = Log()
-    log.accept("t", "hello")
+    log.add(e.TurnAccepted, "t", "hello", "/", 2.0)
     log.add(e.TurnStarted, "t", 1)
     log.add(e.RetryEnded, "t")
     log.add(e.TurnEnded, "t", "completed", 1.0)

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import stat
 import tempfile
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -123,7 +123,9 @@ async def test_a_crash_is_dated_by_the_heartbeat_and_not_by_a_quiet_turns_last_e
         assert (await archive.head("s")).alive_at == 7
 
 
-async def test_no_read_or_write_does_more_work_in_a_larger_store(path):
+async def test_no_read_or_write_does_more_work_in_a_larger_store(path, monkeypatch):
+    monkeypatch.setattr("kernel.stores.sqlite.store.TEND_SECONDS", 999)
+
     async def steps():
         store, count = await SqliteStore.open(str(path)), []
         for db in (store._reader, store._long_reader, store._writer.db):
@@ -136,8 +138,11 @@ async def test_no_read_or_write_does_more_work_in_a_larger_store(path):
             await session.snapshot(limit=3, before=record.id)
             await k.sessions(limit=3)
             await k.sessions(limit=3, owner="nobody")
+            for status in ("idle", "running", "waiting"):
+                await k.sessions(limit=3, status=status)
+            await k.asks(limit=3)
             await (await k.session("gone")).delete()
-        return len(count)
+            return len(count)
 
     await fill(path, *"sssssabc")
     small = await steps()
@@ -177,19 +182,23 @@ async def test_a_one_byte_file_is_not_overwritten(path):
     assert path.read_text() == "x"
 
 
-async def test_a_session_whose_events_do_not_fit_stops_no_other(path, caplog):
+async def test_a_session_whose_events_do_not_fit_stops_no_other(path):
     async def agent(turn):
         await turn.call(kernel.Tool(lambda: None, name="nothing"))
         await turn.confirm("Go on?")
 
+    asks = {}
     async with kernel.open_kernel(agent, store=path) as k:
         for name in ("spoilt", "sound"):
             session = await k.session(name)
             await session.send("go")
-            await first(session, kernel.AskOpened)
+            asks[name] = await first(session, kernel.AskOpened)
     sql(path, "UPDATE log SET data = CAST(replace(data, '[11,\"', '[11,\"x') AS BLOB) WHERE at >> 32 = 1")
     async with kernel.open_kernel(agent, store=path) as k:
-        await first(await k.session("sound"), kernel.TurnStarted, attempt=2)
+        for name in ("spoilt", "sound"):
+            session = await k.session(name)
+            with pytest.raises(kernel.StoreError) if name == "spoilt" else nullcontext():
+                await session.answer(asks[name].ask_id, True)
+        assert (await session.wait(asks["sound"].turn_id)).status == "completed"
         with pytest.raises(kernel.StoreError, match="corrupt"):
             await (await k.session("spoilt")).snapshot()
-    assert "cannot recover session 'spoilt'" in caplog.text

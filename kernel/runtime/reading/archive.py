@@ -89,11 +89,10 @@ class Archive:
         if current is None and head.open_from is not None and head.status != "idle":
             current = await reader.current(state, head.open_from)
         await self.head(head.name, head.uid)  # Its name may since have passed to another owner's session.
-        state.current = current
         asks = current.open_asks.values() if current else ()
         return Snapshot(
             head.seq,
-            state.status if current else head.status,  # type: ignore[arg-type]
+            current.status if current else head.status,  # type: ignore[arg-type]
             [turn.record for turn in reversed(turns)],
             [attrs.evolve(ask, session=head.name, owner=head.owner) for ask in asks],
             state.directory or default_directory,

@@ -23,9 +23,8 @@ from ...core.fold import SessionState
 from ...core.rows import pack
 from ...core.values import Json, check_name, loads
 from ...stores.base import Append, Head, Store
-from ..heads import head_at, new_head, summary_state
+from ..heads import head_at, new_head, open_ask, summary_state
 from .archive import Archive, value_batches
-from .inbox import open_ask
 from .turns import PAGE_BYTES, folding
 
 EXPORT_FORMAT = 2

@@ -6,20 +6,16 @@ from typing import get_args
 import attrs
 import orjson
 
-from ...core.codec import from_json, to_json
+from ...core.codec import from_json
 from ...core.errors import InvalidInput, StoreError
 from ...core.limits import Limits
 from ...core.records import Ask, SessionInfo, SessionStatus
 from ...core.values import check_count, check_text
-from ...stores.base import Head, OpenAsk, Store
+from ...stores.base import Head, Store
 from ..heads import describe_session, new_head
 
 # A session that is retrying is listed as running.
 STATUSES = tuple(status for status in get_args(SessionStatus) if status != "retrying")
-
-
-def open_ask(head: Head, ask: Ask) -> OpenAsk:
-    return OpenAsk(ask.opened_at, ask.id, head.name, head.owner, orjson.dumps(to_json(ask)))
 
 
 async def list_sessions(

@@ -212,9 +212,6 @@ class SqliteStore:
 
     # Reading across sessions
 
-    async def unfinished(self) -> list[str]:
-        return [name for (name,) in self._all(f"SELECT name FROM {_AWAKE}")]
-
     async def due(self, after: float, until: float, agents: Collection[str]) -> list[str]:
         query = (
             "SELECT name FROM sessions INDEXED BY sessions_due WHERE wake_at > ? AND wake_at <= ?"
