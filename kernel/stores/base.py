@@ -103,7 +103,10 @@ class Store(Protocol):
         """
 
     async def outline(self, name: str, before: int, limit: int, *, openings: bool) -> list[tuple[int, str]]:
-        """Newest first, the seq and turn of turns' rows that start before `before`, or only of `openings`."""
+        """Newest first, the seq and turn of turns' rows that start before `before`, or only of `openings`.
+
+        A row that goes on with the turn of the row before it may be passed over.
+        """
 
     async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
         """Turn by turn, the rows that start by `until`. Stops once `budget` bytes are reached."""

@@ -8,6 +8,7 @@ import trio
 import kernel
 from tests.runtime.agents import echo
 from tests.servers import ServerProcess, run
+from tests.support import first
 
 
 @pytest.fixture
@@ -67,3 +68,30 @@ def test_check_finds_damage(cli, tmp_path, damage, cause):
     with closing(sqlite3.connect(tmp_path / "sessions.db")) as db:
         db.executescript(damage)
     assert cause in cli("check", status=1)
+
+
+def test_the_inbox_lists_who_is_waiting(cli, tmp_path):
+    async def agent(turn):
+        await turn.confirm("Refund?\x1b[2J\nSure?", approver="manager")
+
+    async def fill():
+        async with kernel.open_kernel(agent, store=tmp_path / "sessions.db") as k:
+            for name in ("ann", "bob"):
+                await (session := await k.session(f"{name}'s", principal=name)).send("go")
+                await first(session, kernel.AskOpened)
+
+    trio.run(fill)
+    assert cli("asks").count("manager   Refund?\\x1b[2J\\nSure?\n") == 2
+    assert [ask["session"] for ask in cli("asks", "--owner", "bob", "--limit", "1", "--json")] == ["bob's"]
+    assert {info["name"] for info in cli("sessions", "list", "--status", "waiting", "--json")} == {
+        "ann's",
+        "bob's",
+    }
+
+
+def test_an_export_goes_on_past_a_damaged_session(cli, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "sessions.db")) as db:
+        db.executescript("DELETE FROM log WHERE at = (SELECT max(at) FROM log)")
+    done = run("sessions", "export", cwd=tmp_path)
+    assert done.returncode == 1 and "session 'b' was left out" in done.stderr
+    assert done.stdout == cli("sessions", "export", "a")

@@ -3,7 +3,8 @@
 import random
 import sys
 from contextlib import nullcontext
-from itertools import product
+from itertools import groupby, product
+from operator import itemgetter
 
 import pytest
 import trio
@@ -155,6 +156,21 @@ async def test_an_outline_goes_back_and_turns_are_read_in_the_order_given(store)
     )
     assert await store.read_each("s", ["c", "x", "a"], END, ALL) == stored(rows[3], rows[5], rows[0], rows[2])
     assert await store.read_each("s", ["c", "a"], 5, 2) == stored(rows[3], rows[0])
+
+
+async def test_a_long_run_of_one_turns_rows_reads_from_any_point(store):
+    turns = ["t"] * 150 + [None, "t", "u", "u", "t", "t"]
+    rows = [row(seq, turn, b"%d" % seq, opens=seq in (1, 153)) for seq, turn in enumerate(turns, 1)]
+    latest = await commit(store, creation("s", rows[:1]), creation("z", [row(1, opens=True)]))
+    for start in range(1, len(rows), 5):
+        latest = await commit(store, following(latest, rows[start : start + 5]))
+    own = [each for each in rows if each.turn == "t"]
+    for after in (0, 1, 63, 64, 100, 150, 154):
+        assert await store.read("s", after, END, ALL) == stored(*rows[after:])
+        assert await store.read("s", after, 155, ALL, "t") == stored(
+            *(r for r in own if after < r.seq <= 155)
+        )
+    assert await store.read_each("s", ["u", "t"], END, ALL) == stored(*rows[152:154], *own)
 
 
 async def test_find_gives_the_first_mention(store):
@@ -341,8 +357,11 @@ async def test_random_logs_read_as_they_do_from_memory(store):
             ("find", draw.choice(["c", f"m{after}"])),
         ]:
             assert await getattr(store, method)(name, *args) == await getattr(model, method)(name, *args)
-        args, openings = (name, until, draw.randint(0, 5)), draw.random() < 0.5
-        assert await store.outline(*args, openings=openings) == await model.outline(*args, openings=openings)
+        for openings in (True, False):
+            ours, theirs = [await each.outline(name, until, 99, openings=openings) for each in (store, model)]
+            assert [min(run) for _, run in groupby(ours, itemgetter(1))] == [
+                min(run) for _, run in groupby(theirs, itemgetter(1))
+            ]
 
 
 @pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)

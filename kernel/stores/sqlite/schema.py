@@ -34,6 +34,9 @@ PRAGMA application_id = {APPLICATION_ID}
 
 # A session that is awake is found by its `wake_at` alone, so an ordinary turn writes one index, not two.
 DORMANT = "status != 'idle' AND wake_at IS NOT 0"
+# Streamed text makes many small rows, whose turn's id would outweigh them. So a row that goes on with the
+# turn of the row before it has '' for a turn, and is in no index. Such a run stays within a block of seqs.
+RUN_SEQS = 64
 # `orphans` are ids that no session has, and whose text may be on the disk: deleted, or yet to be inserted.
 _FORMAT_2 = f"""
 ALTER TABLE sessions ADD COLUMN agent TEXT;
@@ -43,6 +46,8 @@ UPDATE sessions SET status = 'running', wake_at = 0 WHERE open_from IS NOT NULL;
 DROP INDEX sessions_unfinished;
 CREATE INDEX sessions_due ON sessions (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX sessions_dormant ON sessions (status, active_at, name) WHERE {DORMANT};
+DROP INDEX log_turns;
+CREATE INDEX log_turns ON log (at >> 32, turn) WHERE turn != '';
 CREATE TABLE asks (
     session INTEGER NOT NULL, opened_at REAL NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, owner TEXT,
     data BLOB NOT NULL, UNIQUE (session, id)

@@ -28,11 +28,25 @@ STAGE_BYTES = 1024 * 1024
 FRESH_SECONDS = 0.005
 
 _ROW = "at & 0xffffffff, turn, data"
-_OF_TURN = "log INDEXED BY log_turns WHERE at >> 32 = ?1 AND turn"
-_FIND = (
-    f"SELECT {_ROW} FROM log INDEXED BY log_aliases WHERE alias = ?2 AND at >> 32 = ?1"
-    f" UNION ALL SELECT * FROM (SELECT {_ROW} FROM {_OF_TURN} = ?2 ORDER BY at LIMIT 1)"
+# Any row, with the turn of its run if it names none.
+_RUN_TURN = "SELECT turn FROM log s WHERE s.at < log.at AND s.turn IS NOT '' ORDER BY s.at DESC LIMIT 1"
+_ANY_ROW = f"at & 0xffffffff, iif(turn = '', ({_RUN_TURN}), turn), data"
+# The rows of the turns ?2, of session ?1, from past ?3 up to ?4: each run's first from the index, and then
+# the rest of it. The loops give the order. Asking for it would sort every row, and so read past a budget.
+_NEXT_RUN = "SELECT n.at FROM log n WHERE n.at > s.at AND n.turn IS NOT '' ORDER BY n.at LIMIT 1"
+_OF_TURNS = f"""
+SELECT r.at & 0xffffffff, s.turn, r.data
+FROM json_each(?2) CROSS JOIN log s INDEXED BY log_turns CROSS JOIN log r
+WHERE s.at >> 32 = ?1 AND s.turn = value AND s.turn != '' AND s.at > ?3 - {schema.RUN_SEQS} AND s.at <= ?4
+    AND r.at BETWEEN max(s.at, ?3 + 1) AND min(?4, ifnull(({_NEXT_RUN}) - 1, ?4))
+"""
+_FIND = f"""
+SELECT {_ROW} FROM log INDEXED BY log_aliases WHERE alias = ?2 AND at >> 32 = ?1
+UNION ALL SELECT * FROM (
+    SELECT {_ROW} FROM log INDEXED BY log_turns WHERE at >> 32 = ?1 AND turn = ?2 AND turn != ''
+    ORDER BY at LIMIT 1
 )
+"""
 _AWAKE = "sessions INDEXED BY sessions_due WHERE wake_at = 0"
 _DORMANT = f"sessions INDEXED BY sessions_dormant WHERE {schema.DORMANT}"
 
@@ -161,7 +175,7 @@ class SqliteStore:
 
     async def head(self, name: str) -> Head | None:
         if known := self._recent.get(name):
-            head = known[1]
+            head = known.head
         elif found := self._all(f"SELECT {self._head} FROM sessions WHERE name = ?", name):
             head = Head(*found[0])
             if isinstance(head.alive_at, float) and head.alive_at < self._last_beat:
@@ -174,7 +188,7 @@ class SqliteStore:
     def _id(self, name: str) -> int:
         """0, which has no rows, for an unknown session."""
         if known := self._recent.get(name):
-            return known[0]
+            return known.id
         return next((id for (id,) in self._all("SELECT id FROM sessions WHERE name = ?", name)), 0)
 
     async def read(
@@ -184,22 +198,19 @@ class SqliteStore:
         base = id << 32
         if turn is None:
             start = "SELECT max(at) FROM log WHERE at BETWEEN ? AND ?"
-            query = f"SELECT {_ROW} FROM log WHERE at BETWEEN ({start}) AND ? ORDER BY at"
+            query = f"SELECT {_ANY_ROW} FROM log WHERE at BETWEEN ({start}) AND ? ORDER BY at"
             return self._some(budget, query, base, base + after + 1, base + until)
-        query = f"SELECT {_ROW} FROM {_OF_TURN} = ?2 AND at > ?3 AND at <= ?4 ORDER BY at"
-        return self._some(budget, query, id, turn, base + after, base + until)
+        return self._some(budget, _OF_TURNS, id, _json([turn]), base + after, base + until)
 
     async def outline(self, name: str, before: int, limit: int, *, openings: bool) -> list[tuple[int, str]]:
         base = self._id(name) << 32
-        rows = "log INDEXED BY log_openings WHERE opens" if openings else "log WHERE turn IS NOT NULL"
+        rows = "log INDEXED BY log_openings WHERE opens" if openings else "log WHERE turn != ''"
         query = f"SELECT at & 0xffffffff, turn FROM {rows} AND at > ? AND at < ? ORDER BY at DESC LIMIT ?"
         return self._all(query, base, base + before, limit)
 
     async def read_each(self, name: str, turns: Sequence[str], until: int, budget: int) -> list[Stored]:
         id = self._id(name)
-        # The loops give the order. Asking for it would sort every row, and so read past the budget.
-        query = f"SELECT {_ROW} FROM json_each(?2) CROSS JOIN {_OF_TURN} = value AND at <= ?3"
-        return self._some(budget, query, id, _json(turns), (id << 32) + until)
+        return self._some(budget, _OF_TURNS, id, _json(turns), id << 32, (id << 32) + until)
 
     async def find(self, name: str, message_id: str) -> Stored | None:
         return min(self._all(_FIND, self._id(name), message_id), default=None)

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -37,6 +38,12 @@ _REMOVE_ASKS = (
 )
 
 
+class Written(NamedTuple):
+    id: int
+    head: Head
+    run: tuple[str | None, int] | None  # The turn and the block of its last row, if known.
+
+
 class _Outdated(Exception):
     """Another program has changed a session since we wrote it."""
 
@@ -53,8 +60,7 @@ class Writer:
             self.files.guard()
             self._close = opened.pop_all().close
         self.blocked = False  # By another program's write lock.
-        # The id and head of sessions lately written.
-        self.recent: OrderedDict[str, tuple[int, Head]] = OrderedDict()
+        self.recent: OrderedDict[str, Written] = OrderedDict()
         self.damaged: set[str] = set()  # Sessions whose rows would not take an append.
         self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
         self._erasing: Iterator[float] | None = None
@@ -102,7 +108,7 @@ class Writer:
             self._remember(entry)
         return refused
 
-    def _write(self, appends: Sequence[Append]) -> tuple[list[tuple[int, Head]], set[str]]:
+    def _write(self, appends: Sequence[Append]) -> tuple[list[Written], set[str]]:
         refused: set[str] = set()
         taken: list[tuple[int, Append]] = []
         moves: dict[tuple[bool, bool, bool], list[object]] = {}
@@ -116,7 +122,7 @@ class Writer:
             else:
                 changed = (True, True, True)
                 if known := self.recent.get(head.name):
-                    old = known[1]
+                    old = known.head
                     woken = old.status != head.status or old.wake_at != head.wake_at
                     changed = (woken, old.active_at != head.active_at, old.metadata != head.metadata)
                 moves.setdefault(changed, []).extend((id, *fence, *_moving(changed)[1](head)))
@@ -125,9 +131,8 @@ class Writer:
             width = 4 + len(_moving(changed)[0])
             if self._many(_move(changed, len(cells) == width), width, cells) != len(cells) // width:
                 raise _Outdated
-        self._add_rows(taken)
         self._change_asks(taken)
-        return [(id, append.head) for id, append in taken], refused
+        return self._add_rows(taken), refused
 
     def _fences(self, appends: Sequence[Append]) -> list[tuple[int, tuple[str, int, int] | None]]:
         """Each session's id, and its uid, epoch and seq if it exists."""
@@ -135,7 +140,7 @@ class Writer:
         unknown = {}
         for append in appends:
             if known := self.recent.get(append.head.name):
-                id, head = known
+                id, head, _ = known
                 fences.append((id, (head.uid, head.epoch, head.seq)))
             else:
                 unknown[str(len(fences))] = append.head.name
@@ -150,16 +155,22 @@ class Writer:
                 fences[int(index)] = (id, (uid, epoch, seq))
         return fences
 
-    def _add_rows(self, appends: Sequence[tuple[int, Append]]) -> None:
+    def _add_rows(self, appends: Sequence[tuple[int, Append]]) -> list[Written]:
         rows: list[object] = []
         values: list[object] = []
+        written = []
         for id, append in appends:
+            run = known.run if append.epoch and (known := self.recent.get(append.head.name)) else None
             for seq, turn, opens, alias, data in append.rows:
-                rows += ((id << 32) + seq, turn, opens, alias, data)
+                earlier, run = run, (turn, seq // schema.RUN_SEQS)
+                goes_on = run == earlier and turn and not opens and alias is None
+                rows += ((id << 32) + seq, "" if goes_on else turn, opens, alias, data)
+            written.append(Written(id, append.head, run))
             for value_id, data in append.values.items():
                 values += (id, value_id, data)
         self._many("INSERT OR FAIL INTO log VALUES {}", 5, rows)
         self._many("INSERT OR REPLACE INTO long_values VALUES {}", 3, values)
+        return written
 
     def _change_asks(self, appends: Sequence[tuple[int, Append]]) -> None:
         opened: list[object] = []
@@ -173,8 +184,8 @@ class Writer:
         self._many(_REMOVE_ASKS, 2, settled)
         self._many("INSERT OR REPLACE INTO asks VALUES {}", 6, opened)
 
-    def _remember(self, entry: tuple[int, Head]) -> None:
-        head = entry[1]
+    def _remember(self, entry: Written) -> None:
+        head = entry.head
         if len(head.metadata) + len(head.summary) > RECENT_HEAD_BYTES:
             self.recent.pop(head.name, None)
             return
