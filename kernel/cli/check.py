@@ -6,9 +6,10 @@ from contextlib import suppress
 from ..core.errors import StoreError, UnknownSession
 from ..core.events import value_apart
 from ..core.fold import SessionState
-from ..runtime.heads import head_at, summarize, summary_state
+from ..runtime.heads import head_at, summarize, summary_state, unfinished
 from ..runtime.inspection import offline_kernel, open_archive
 from ..runtime.reading.archive import Archive
+from ..stores.base import Head
 from ..stores.sqlite.store import SqliteStore
 from ..testing.invariants import LogChecker
 from .sessions import every_session
@@ -36,6 +37,12 @@ async def run(args: Namespace) -> int:
     return 1 if problems else 0
 
 
+def _entry(head: Head) -> object:
+    """What recovery takes from a head, and the log alone decides."""
+    turns = unfinished(head)
+    return head.open_from, summarize(summary_state(head)), turns.scheduled, turns.others_from
+
+
 async def _check(archive: Archive, name: str) -> list[str]:
     head = await archive.head(name)
     checker, state = LogChecker(), SessionState()
@@ -50,10 +57,10 @@ async def _check(archive: Archive, name: str) -> list[str]:
                     state.apply(event)
                 if id := value_apart(event):
                     await archive.values(name, [id])
-        summary = summarize(summary_state(head))  # As this release would write it.
+        stored = _entry(head)
     except StoreError as error:
         return [*problems, str(error)]
     folded = head_at(head, state, head.epoch, head.alive_at)
-    if not problems and (folded.open_from, folded.summary) != (head.open_from, summary):
+    if not problems and _entry(folded) != stored:
         problems.append("its entry disagrees with its log, so recovery would go wrong")
     return problems
