@@ -1,26 +1,36 @@
-"""Runs tests that were written for Trio on asyncio too, from the same source.
+"""Runs the runtime's and the client's tests, which were written for Trio, on asyncio too.
 
 In the second run the test, its agents and its tools are asyncio tasks, and the name `trio` in every test
-module stands for `EitherLoop`. A test that needs more of Trio than that runs once, as does one that is marked
+module stands for `EITHER`. A test that needs more of Trio than that runs once, as does one that is marked
 `trio_only`.
 """
 
 import asyncio
+import functools
 import inspect
 import re
 import sys
 from functools import partial, wraps
-from types import SimpleNamespace
 
 import anyio
 import pytest
+import sniffio
 import trio
+import trio.testing
 
 from kernel import aio
+from kernel.aio.guest import Guest
 from kernel.testing import Simulation
+from kernel.testing.asyncio_loop import SimulatedLoop
 
 FOLDERS = {"runtime", "net"}
-TRIO_FIXTURES = {"autojump_clock", "mock_clock", "nursery"}
+MOCK_CLOCKS = {"autojump_clock", "mock_clock"}
+UNPORTABLE = re.compile(
+    r"\b(shield"  # Nothing shields an asyncio task from Stop.
+    r"|asyncio|on_\w*hosts?|subprocess|ServerProcess"  # These choose their own loop.
+    r"|open_websocket\w*|relay\.(dial|raw)|open_store|import_session)\b"  # Trio's sockets, and bare stores.
+)
+STAYS_ON_TRIO = {"relay_to", "Relay"}  # The network between a client and its server.
 
 
 def by_side(on_trio, on_asyncio):
@@ -35,7 +45,7 @@ def awaited_by_side(on_trio, on_asyncio):
 
 
 class Event:
-    """A test may share one with a fake store, which runs on Trio."""
+    """A test may share this, or a semaphore, with a fake store, which runs on Trio."""
 
     def __init__(self):
         event = trio.Event()
@@ -54,52 +64,115 @@ async def settle(*args):
         await aio.either_side(trio.testing.wait_all_tasks_blocked)(*args)
 
 
-class EitherLoop:
-    Event = Event
-    Semaphore = Semaphore
-    CancelScope = by_side(trio.CancelScope, anyio.CancelScope)
-    move_on_after = by_side(trio.move_on_after, anyio.move_on_after)
-    fail_after = by_side(trio.fail_after, anyio.fail_after)
-    open_nursery = by_side(trio.open_nursery, anyio.create_task_group)
-    current_time = by_side(trio.current_time, anyio.current_time)
-    sleep = awaited_by_side(trio.sleep, asyncio.sleep)
-    sleep_forever = awaited_by_side(trio.sleep_forever, anyio.sleep_forever)
-    lowlevel = SimpleNamespace(
-        checkpoint=awaited_by_side(trio.lowlevel.checkpoint, partial(asyncio.sleep, 0))
-    )
-    testing = SimpleNamespace(wait_all_tasks_blocked=settle)
-    to_thread = SimpleNamespace(run_sync=awaited_by_side(trio.to_thread.run_sync, asyncio.to_thread))
+class Overlay:
+    """A module with some names replaced."""
+
+    def __init__(self, module, **names):
+        vars(self).update(names, module=module)
+
+    def __getattr__(self, name):
+        return getattr(self.module, name)
+
+
+EITHER = Overlay(
+    trio,
+    Event=Event,
+    Semaphore=Semaphore,
+    CancelScope=by_side(trio.CancelScope, anyio.CancelScope),
+    move_on_after=by_side(trio.move_on_after, anyio.move_on_after),
+    fail_after=by_side(trio.fail_after, anyio.fail_after),
+    open_nursery=by_side(trio.open_nursery, anyio.create_task_group),
+    current_time=trio.current_time,
+    sleep=awaited_by_side(trio.sleep, asyncio.sleep),
+    sleep_forever=awaited_by_side(trio.sleep_forever, anyio.sleep_forever),
+    lowlevel=Overlay(
+        trio.lowlevel, checkpoint=awaited_by_side(trio.lowlevel.checkpoint, partial(asyncio.sleep, 0))
+    ),
+    testing=Overlay(trio.testing, wait_all_tasks_blocked=settle),
+    to_thread=Overlay(trio.to_thread, run_sync=aio.either_side(trio.to_thread.run_sync)),
+)
+
+
+class LoopOnTriosClock(SimulatedLoop, trio.abc.Instrument):
+    """For a test with a mock clock, asyncio is stepped between Trio's tasks, and keeps Trio from idling."""
+
+    def __init__(self):
+        super().__init__(trio.current_time, threads=None)
+        self._nap = trio.CancelScope()
+
+    def call_soon(self, *args, **options):
+        self._nap.cancel()
+        return super().call_soon(*args, **options)
+
+    def after_io_wait(self, timeout):
+        if not self.idle:
+            library, sniffio.thread_local.name = sniffio.thread_local.name, None
+            self.step()
+            sniffio.thread_local.name = library
+            self._nap.cancel()
+
+    async def keep_trio_awake(self):
+        while True:
+            with trio.CancelScope() as self._nap:
+                await trio.sleep(max(0, self.next_timer) if self.idle else 0)
+
+
+def under_asyncio(test):
+    @wraps(test)
+    def run(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    return run
+
+
+def on_trios_clock(test):
+    @wraps(test)
+    async def run(**fixtures):
+        guest = Guest(loop := LoopOnTriosClock(), "asyncio")
+        trio.lowlevel.add_instrument(loop)
+        trio.lowlevel.spawn_system_task(loop.keep_trio_awake)
+        try:
+            await aio.call(partial(test, **fixtures))
+        finally:
+            trio.lowlevel.remove_instrument(loop)
+            guest.detach()
+            loop.close()
+
+    return run
+
+
+@functools.cache
+def source_of(thing):
+    try:
+        return inspect.getsource(thing)
+    except OSError:
+        return "on_hosts"  # Code that a library has generated cannot be judged.
 
 
 def sources(thing, seen):
     """The source of a test, and of the tests' helpers that it names."""
-    if id(thing) in seen or not str(getattr(thing, "__module__", "")).startswith("tests."):
+    thing = getattr(thing, "function", thing)
+    if not (inspect.isfunction(thing) or inspect.isclass(thing)) or thing in seen:
         return ""
-    seen.add(id(thing))
-    thing = inspect.unwrap(getattr(thing, "function", thing))
-    if not (inspect.isfunction(thing) or inspect.isclass(thing)):
+    seen.add(thing)
+    if not thing.__module__.startswith("tests.") or thing.__name__ in STAYS_ON_TRIO:
         return ""
-    source, names = inspect.getsource(thing), vars(sys.modules[thing.__module__])
-    return source + "".join(
-        sources(names[word], seen) for word in re.findall(r"\w+", source) if word in names
-    )
+    source, names = source_of(thing), vars(sys.modules[thing.__module__])
+    return source + "".join(sources(names.get(word), seen) for word in set(re.findall(r"\w+", source)))
 
 
 def is_portable(metafunc):
-    if metafunc.definition.path.parent.name not in FOLDERS:
-        return False
-    if metafunc.definition.get_closest_marker("trio_only") or TRIO_FIXTURES & set(metafunc.fixturenames):
+    definition = metafunc.definition
+    if definition.path.parent.name not in FOLDERS or definition.get_closest_marker("trio_only"):
         return False
     source = sources(metafunc.function, set())
-    if not (inspect.iscoroutinefunction(metafunc.function) or "Simulation(" in source):
+    if "nursery" in metafunc.fixturenames or UNPORTABLE.search(source):
         return False
-    if re.search(r"\bshield\b|\basyncio\b|trio_websocket|open_websocket", source):
-        return False  # Nothing shields an asyncio task from Stop.
     for name, inner in re.findall(r"\btrio\.(\w+)\.?(\w*)", source):
-        found = getattr(EitherLoop, name, None)
-        if found is None or (isinstance(found, SimpleNamespace) and not hasattr(found, inner)):
+        found = vars(EITHER).get(name)
+        if found is None or (isinstance(found, Overlay) and inner not in vars(found)):
             return False
-    return True
+    return inspect.iscoroutinefunction(metafunc.function) or "Simulation(" in source
 
 
 def pytest_configure(config):
@@ -112,22 +185,21 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(autouse=True)
-def which_loop(request, monkeypatch):
-    loop = getattr(request, "param", "trio")
-    if loop == "asyncio":
-        monkeypatch.setitem(Simulation.__init__.__kwdefaults__, "loop", loop)
+def which_loop(request):
+    if getattr(request, "param", "trio") == "trio":
+        yield "trio"
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(Simulation.__init__.__kwdefaults__, "loop", "asyncio")
         for name, module in list(sys.modules.items()):
-            if name.startswith("tests.") and name != __name__ and getattr(module, "trio", None) is trio:
-                monkeypatch.setattr(module, "trio", EitherLoop)
-    return loop
-
-
-def under_asyncio(test):
-    @wraps(test)
-    def run(**fixtures):
-        asyncio.run(test(**fixtures))
-
-    return run
+            if name.startswith("tests.") and name != __name__:
+                if getattr(module, "trio", None) is trio:
+                    patch.setattr(module, "trio", EITHER)
+                if hasattr(module, "relay_to"):
+                    patch.setattr(module, "relay_to", aio.either_side_context(module.relay_to))
+        if harness := sys.modules.get("tests.net.harness"):
+            patch.setattr(harness.Relay, "listen", aio.either_side(harness.Relay.listen))
+        yield "asyncio"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -136,6 +208,8 @@ def pytest_collection_modifyitems(items):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         if params.get("which_loop") == "asyncio":
             if inspect.iscoroutinefunction(item.obj):
-                item.obj = under_asyncio(item.obj)
+                item.obj = (on_trios_clock if MOCK_CLOCKS & set(item.fixturenames) else under_asyncio)(
+                    item.obj
+                )
             if item.path.parent.name == "net" or params.get("boot") == "socket":
                 item.add_marker(pytest.mark.slow)

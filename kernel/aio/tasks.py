@@ -59,13 +59,12 @@ def after_reaction(callback: Callable[[], object]) -> bool:
     """
     if isinstance(task := current_task(), trio.lowlevel.Task):
         return False
-    loop = task.get_loop()
-
-    def count_down(rounds: int) -> None:
-        if rounds:
-            loop.call_soon(count_down, rounds - 1)
-        elif trio.lowlevel.in_trio_run():
-            callback()
-
-    count_down(REACTION_ROUNDS)
+    _count_down(task.get_loop(), REACTION_ROUNDS, callback)
     return True
+
+
+def _count_down(loop: Any, rounds: int, callback: Callable[[], object]) -> None:
+    if rounds:
+        loop.call_soon(_count_down, loop, rounds - 1, callback)
+    elif trio.lowlevel.in_trio_run():
+        callback()

@@ -106,6 +106,7 @@ class Crossing(Generic[T]):
             self._guest.loop.call_soon(_cancel_again, task)
         finally:
             self._waiter = None
+            del task  # It will hold the cancel, whose traceback holds this frame.
 
     def unwrap(self) -> T:
         result, self.result = self.result, None

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
+import gc
 import inspect
+import logging
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
@@ -452,3 +455,43 @@ async def test_the_programs_task_factory_is_used_and_put_back():
     async with session_of(lambda turn: asyncio.create_task(says_its_side(turn))) as session:
         assert (await run(session)).text == "asyncio"
     assert made == ["says_its_side"] and loop.get_task_factory() is factory
+
+
+@pytest.mark.parametrize("ending", ["gathers", "fails", "times out", "is stopped"])
+async def test_a_turn_that_has_ended_is_freed_without_the_cycle_collector(ending, caplog):
+    caplog.set_level(logging.CRITICAL, "kernel")  # A captured record would hold the traceback.
+    inside, held = asyncio.Event(), []
+
+    class Local:
+        pass
+
+    @kernel.tool
+    async def work():
+        local = Local()
+        held.append(weakref.ref(local))
+        inside.set()
+        if ending == "fails":
+            raise ValueError
+        if ending != "gathers":
+            await forever()
+
+    async def agent(turn):
+        local = Local()
+        held.append(weakref.ref(local))
+        if ending == "gathers":
+            await asyncio.gather(turn.call(work), turn.step("s", lambda: 1))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.01 if ending == "times out" else None):
+                await turn.call(work)
+
+    gc.disable()
+    try:
+        async with session_of(agent) as session:
+            turn_id = await session.send("go")
+            if ending == "is stopped":
+                await inside.wait()
+                await session.cancel(turn_id)
+            await session.wait(turn_id)
+        assert held and not any(reference() for reference in held)
+    finally:
+        gc.enable()

@@ -2,13 +2,14 @@
 
 import asyncio
 import random
+from contextlib import nullcontext
 from itertools import count
 
 import pytest
 
 import kernel
 from kernel.models import Scripted, ToolCall
-from kernel.testing import Simulation
+from kernel.testing import Simulation, check_log, fuzz
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -35,6 +36,7 @@ def replayed(work, seed):
         sim.advance(1000)
         snapshot = sim.run(session.snapshot)
         assert ([ask.prompt for ask in snapshot.asks], snapshot.turns[0].error) == (["Done?"], None)
+        assert not list(check_log(sim.logs["s"]))
     assert len(results) == 2 and results[0] == results[1]
     return results[0]
 
@@ -224,3 +226,30 @@ def test_a_waiting_turn_goes_dormant_unless_it_is_in_asyncio_code(agent, attempt
         (record,) = sim.run(session.snapshot).turns
     assert (record.status, record.attempts) == ("completed", attempts)
     assert record.calls[-1].status == "completed"
+
+
+@pytest.mark.parametrize("through_a_call", [True, False])
+def test_fuzz_finds_a_double_charge_in_an_asyncio_agent(through_a_call):
+    def setup():
+        charged = []
+
+        async def charge(turn_id: str) -> None:
+            await asyncio.sleep(1)
+            charged.append(turn_id)
+
+        async def agent(turn):
+            async with asyncio.timeout(600):
+                await (
+                    turn.call(kernel.tool(charge), {"turn_id": turn.id})
+                    if through_a_call
+                    else charge(turn.id)
+                )
+            await turn.confirm("Send a receipt?")
+
+        def check():
+            assert len(charged) == len(set(charged)), "charged twice"
+
+        return agent, check
+
+    with nullcontext() if through_a_call else pytest.raises(AssertionError, match="charged twice"):
+        fuzz(setup, inputs=["go"], seed=7, examples=25, loop="asyncio")
