@@ -101,7 +101,7 @@ def encode(value: object, what: str, limit: int) -> bytes:
             # orjson writes NaN and the infinities as null, silently.
             json.dumps(value, allow_nan=False, default=_simpler_or_none)
     except (TypeError, ValueError) as error:
-        reason = error.__cause__ if isinstance(error.__cause__, InvalidInput) else error
+        reason = str(error.__cause__ if isinstance(error.__cause__, InvalidInput) else error)
         raise InvalidInput(f"{what} cannot be stored as JSON: {reason}") from None
     return trimmed(data)
 

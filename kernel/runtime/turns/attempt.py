@@ -95,7 +95,8 @@ class Attempt:
         self.waiting = Waiting(log, turn, self.environment.now, self.limits.dormant_seconds, review)
         self.text = TextStream(facilities.pacer, log, turn.record.id, self.limits.turn_characters)
         self.observed = turn.position or 0  # The seq of the last outcome that the agent was given.
-        self.reached: dict[str, int] = {}  # By scope, how many inbox reads it has made.
+        # By scope, how many inbox reads it has made.
+        self.reached = {read.scope or "": 0 for read in self.replay.unmet if read.kind == "inbox"}
         self.usage_counts: dict[str, int] = {}  # By scope.
         self._said_when_saved = 0
         self._blocks: tuple[trio.CancelScope, ...] = ()

@@ -88,8 +88,10 @@ class Claim:
             inbox.note_empty_reads(attempt, scope)
         since, patient = trio.current_time(), True
         while True:
+            strayed = len(scope.visit.strayed)
             self.verdict, self.earlier = attempt.replay.match(scope.visit, op, patient)
-            attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
+            if self.verdict != "wait" or len(scope.visit.strayed) > strayed:
+                attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
             if self.verdict != "wait":
                 break
             try:
@@ -181,9 +183,7 @@ class Claim:
                 await trio.sleep(PATIENCE_SECONDS)
                 still = attempt.waiting.parked | {trio.lowlevel.current_task()}
                 if self._timed or not (attempt.waiting.task and only_waits(attempt.waiting.task, still)):
-                    await trio.sleep(
-                        waited
-                    )  # Its timeout, or the task that cancels it, took up to that long.
+                    await trio.sleep(waited)  # Its timeout, or the task that cancels it, took up to that.
         except trio.Cancelled as error:
             if self.cancelled_after(error) is not None:
                 await self.hand_over()

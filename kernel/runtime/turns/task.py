@@ -40,7 +40,7 @@ async def run_agent(attempt: Attempt, agent: Agent, end: Callable[[str | None, J
         else:
             failure = facilities.errors.report(error, doing)
     if not attempt.sealed:
-        for path in list(attempt.reached):  # Of scopes that were cancelled.
+        for path in sorted(attempt.reached):  # Of scopes that were cancelled, or never entered.
             inbox.return_unreached(attempt, path)
         end(failure, output)
 
