@@ -64,8 +64,8 @@ def test_a_form_refuses_a_false_date_and_outlasts_a_reload(tab):
 
 def test_stop_pressed_twice_and_a_crash(tab, own_server, name):
     tab.goto(f"{home(own_server)}#token={TOKEN}&new")
-    for _ in range(2):
-        tab.send(f"hold {name}")
+    for number in range(2):
+        tab.send(f"hold {name}{number}")
     tab.find("#queue li")
     tab.type(f"a draft{TAB}{ENTER}")
     tab.find(".turn:nth-child(2) .gist", "holding on")

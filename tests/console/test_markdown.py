@@ -8,8 +8,8 @@ from tests.console.pages import home, reply, send
 
 SAMPLES = [
     MARKDOWN,
-    "See [the docs][d] and [more].\n\nText\n\nMore\n\nText\n\n[d]: https://a.test/d\n[more]: https://a.test\n",
-    "a\n| x | y |\n|-|-x\n\nb\n\n1. one\n\n\n\n2. two\n\n    code\n\n```\nopen\n\n# not a heading\n\n\n```\nend\n---\n",
+    "See [the docs][d] and [more].\n\nA\n\nB\n\nC\n\n[d]: https://a.test/d\n[more]: https://a.test\n",
+    "a\n| x | y |\n|-|-x\n\nb\n\n1. a\n\n\n\n2. b\n\n    code\n\n```\nopen\n\n# no\n\n\n```\nend\n---\n",
     "- a\r\n- b\r\n\r\n> q\r\nlazy\r\n\r\n***\r\n\r\n    indented\r\n\r\n    still\r\n\r\n😀 *x*",
     "\n\n" + ("word " * 300 + "\n") * 7 + "\nnext\n\n\nlast\n\n\n",
 ]

@@ -18,8 +18,8 @@ def endings(page):
 
 @pytest.mark.slow
 def test_a_second_enter_on_stop_neither_stops_the_next_turn_nor_sends_the_draft(page, server, name):
-    for text in (f"hold {name}", f"hold {name}"):
-        send(page, text)
+    for number in range(2):
+        send(page, f"hold {name}{number}")
     expect(page.locator("#queue li")).to_have_count(1)
     page.locator("#message").fill("a draft")
     for expected in (["Stopped", "Working"], ["Stopped", "Stopped"]):

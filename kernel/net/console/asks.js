@@ -17,7 +17,7 @@ export function question({ prompt, purpose, tool, call }) {
   return prose(call ? prompt.replace(`Run ${call.name} with ${JSON.stringify(call.args)}?`, () => `Run ${call.name}?`) : prompt);
 }
 
-const callOf = (ask) => (ask.purpose ? { name: ask.tool, args: ask.args } : ask.call);
+const callOf = (ask) => (ask.purpose || ask.args != null ? { name: ask.tool ?? "the call", args: ask.args } : ask.call);
 
 // Here and in `form`, `choice(classes, label, read, fields)` makes a button that answers.
 export function approval(ask, choice, { operator, roles }) {
