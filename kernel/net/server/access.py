@@ -103,6 +103,8 @@ class Access:
         return session
 
     async def check(self, action: Action, session: LocalSession) -> None:
+        if self.operator:
+            return
         if not await self._may(action, session.name, session.owner):
             raise self._refusal(action, session.name)
         if action in IMPLIED:

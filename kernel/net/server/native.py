@@ -14,7 +14,7 @@ from ..wire import WHOLE_BYTES
 from . import rpc
 from .connection import Connection, Protocol
 from .encoding import as_array
-from .methods import Call
+from .methods import prepare
 from .rpc import Id, Request
 
 PART_BYTES = 64 * 1024
@@ -53,6 +53,7 @@ class Native:
             await self._fail(request, self._access.public(error))
 
     async def follow(self, request: Request, session: LocalSession, turn: str) -> None:
+        request.params = None  # Its attachments would stay in memory for as long as the turn lasts.
         try:
             self._watch(request, partial(self.feed, request, session, None, turn))
         except KernelError as error:
@@ -66,8 +67,7 @@ class Native:
 
     async def _dispatch(self, request: Request) -> None:
         try:
-            call = Call(request, self._access, self._connection.allowance, self)
-            await call.authorize()
+            call = await prepare(request, self._access, self._connection.allowance, self)
             if call.pace == "instant":
                 await call.run()
             elif call.pace == "watch":

@@ -8,8 +8,9 @@ from ...core.events import TurnEnded
 from ...runtime.local_session import LocalSession
 from ..http.messages import JSON, Response, Stream, Write, error_body, event_stream
 from . import rpc
+from .calls import Call
 from .encoding import as_server_sent
-from .methods import Call
+from .methods import prepare
 from .routing import Incoming, Route
 
 PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
@@ -35,8 +36,7 @@ async def _rpc(incoming: Incoming) -> Response:
 
     async def dispatch(request: rpc.Request) -> None:
         try:
-            call = Call(request, access, allowance, _NoSubscriptions())
-            await call.authorize()
+            call = await prepare(request, access, allowance, _NoSubscriptions())
         except Exception as error:
             return await request.refuse(access.public(error))
         if call.pace != "watch":

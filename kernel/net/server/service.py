@@ -129,7 +129,7 @@ class Service:
                 response = await route.handle(Incoming(request, names, body, access, allowance))
             except Exception as error:
                 raise access.public(error) from None
-            del body
+            del body  # A stream may last for hours.
             if not isinstance(response.body, Stream):
                 return await self._respond(exchange, response, sharing)
         finally:

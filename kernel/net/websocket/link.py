@@ -35,6 +35,7 @@ class Link(WebSocketConnection):
         headers: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
         self.outbox = Outbox(stream, outbox_bytes, unread, flusher)
+        self.room = self.outbox.room
         self._framing = Deflating(client=host is not None)
         super().__init__(
             self.outbox,
@@ -78,9 +79,6 @@ class Link(WebSocketConnection):
             return None
         self.occupied = True
         return message
-
-    def room(self) -> Awaitable[None]:
-        return self.outbox.room()
 
     def send(self, text: bytes) -> None:
         if self._wsproto.state is ConnectionState.OPEN:

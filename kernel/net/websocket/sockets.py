@@ -25,7 +25,7 @@ class Socket(typing.Protocol):
     def send(self, text: bytes) -> None:
         """Queue a text message, given as UTF-8. Once the socket is closing, it goes nowhere."""
 
-    def room(self) -> Awaitable[None]:
+    async def room(self) -> None:
         """Wait until the queue is within its capacity. Not a checkpoint if it already is."""
 
     def close(self, code: int, reason: str) -> None:
