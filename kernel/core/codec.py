@@ -26,7 +26,11 @@ def _exactly(value: object, kind: type) -> object:
     return value
 
 
-def _only_lists(kind: Any, converter: cattrs.Converter) -> Callable[[Any, Any], Any]:
+def _is_list(kind: Any) -> bool:
+    return get_origin(kind) is list
+
+
+def _only_lists(kind: Any, converter: cattrs.BaseConverter) -> Callable[[Any, Any], Any]:
     structure = list_structure_factory(kind, converter)
     return lambda value, _: structure(_exactly(value, list), kind)
 
@@ -42,7 +46,7 @@ configure_union_passthrough(str | int | float | bool | None, _converter)
 # By default cattrs coerces, and would read "no" as True.
 for _kind in (str, int, float, bool):
     _converter.register_structure_hook(_kind, _exactly)
-_converter.register_structure_hook_factory(lambda kind: get_origin(kind) is list, _only_lists)
+_converter.register_structure_hook_factory(_is_list, _only_lists)
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
 _converter.register_unstructure_hook(Image, Image.to_json)
 _converter.register_structure_hook(Image, lambda data, _: Image.from_json(data))

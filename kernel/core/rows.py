@@ -21,7 +21,7 @@ _GETTERS = {cls: attrgetter("tag", "tag", *names) for cls, names in _FIELDS.item
 # Last first. Stored rows lean on these, so a default can never change.
 _DEFAULTS = {
     cls: [
-        field.default.factory() if hasattr(field.default, "factory") else field.default  # type: ignore[union-attr]
+        field.default.factory() if hasattr(field.default, "factory") else field.default
         for field in reversed(fields(cls))
         if field.default is not NOTHING
     ]
