@@ -25,7 +25,8 @@ def tab(firefox, server):
     firefox.goto(f"{home(server)}#token={TOKEN}&new")
     firefox.find("#connection", "Connected")
     yield firefox
-    assert firefox.errors == []
+    # Firefox counts a socket that could not connect as a script's error.
+    assert [error for error in firefox.errors if "ws://" not in error] == []
 
 
 def test_markdown_and_editing(tab):
@@ -72,4 +73,6 @@ def test_stop_pressed_twice_and_a_crash(tab, own_server, name):
     tab.type(ENTER)
     own_server.start()
     tab.find(".restart", "The server crashed")
-    tab.find(".turn:nth-child(2):last-child .text", "Unsure. After.")
+    tab.find(".turn:nth-child(2) .text", "Unsure. After.")
+    tab.send(", sent now")
+    tab.find(".turn:nth-child(3) .text", "You said a draft, sent now")

@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -39,17 +40,14 @@ def nodes(tmp_path):
     """The node that the balancer prefers, and the balancer's address."""
     nginx = require(shutil.which("nginx"), "nginx")
     words = (*SERVE, "--store", postgres.empty_store())
-    with (
-        ServerProcess(tmp_path, *words) as first,
-        ServerProcess(tmp_path, *words) as second,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-    ):
-        port, fd = listener.getsockname()[1], listener.fileno()
+    with ServerProcess(tmp_path, *words) as first, ServerProcess(tmp_path, *words) as second:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
         (tmp_path / "nginx.conf").write_text(BALANCER % (first.port, second.port, port))
-        listener.setblocking(False)
-        # nginx takes over the sockets that this variable lists, so the port is open before it starts.
-        line = [nginx, "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"]
-        with subprocess.Popen(line, env={"NGINX": f"{fd};"}, pass_fds=[fd]) as balancer:
+        with subprocess.Popen([nginx, "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"]) as balancer:
+            while not (tmp_path / "nginx.pid").exists():
+                assert balancer.poll() is None
+                time.sleep(0.02)
             yield first, f"http://127.0.0.1:{port}/desk/"
             balancer.kill()
 
