@@ -83,7 +83,13 @@ def _used(database: Server, url: str) -> tuple[float, float]:
 def streamed(database: Server, python: str, load: dict[str, int]) -> Figures:
     """What a streaming turn costs the database, on the release that `python` has installed."""
     url, script = database.new_database(), Path(__file__).with_name("postgres_streaming.py")
-    line = [python, "-P", script, f"--store={url}", *(f"--{name}={value}" for name, value in load.items())]
+    line = [
+        python,
+        "-P",
+        str(script),
+        f"--store={url}",
+        *(f"--{name}={value}" for name, value in load.items()),
+    ]
     readings = []
     with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
         assert child.stdin and child.stdout
