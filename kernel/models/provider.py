@@ -154,7 +154,7 @@ class _Relay:
 
     async def follow(self, response: Response, data: bytes) -> None:
         exchange = self._exchange
-        # The beat has already held the text for as long as the turn would.
+        # The beat holds text for as long as a turn would, so it is used only if the turn can be told not to.
         flush = getattr(self.stream, "flush", None) if response.on_beat else None
         while True:
             try:
@@ -169,7 +169,7 @@ class _Relay:
                     await self.stream.say("")
             elif flush is not None:
                 flush()
-            data = await response.read(flowing or exchange.writing_calls)
+            data = await response.read(flush is not None and (flowing or exchange.writing_calls))
 
     async def pass_on(self, *, last: bool = False) -> bool:
         """Returns whether there was any text or reasoning."""

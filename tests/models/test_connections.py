@@ -202,6 +202,9 @@ class Drip:
 
     think = say
 
+    def flush(self):
+        pass
+
 
 async def test_the_first_token_and_the_end_never_wait_for_the_beat(mock_clock):
     drip = Drip()  # The clock stands still, so no beat comes but the one that the test makes.

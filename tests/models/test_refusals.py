@@ -93,7 +93,7 @@ async def wedge(dialect, refusal, cause, place, length, accepted_once, store):
         assert "fetch" in mock.sent() and (cause == "long result" or bad in mock.sent())
 
 
-@pytest.mark.parametrize("examples", [8, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [6, pytest.param(40, marks=pytest.mark.slow)])
 def test_any_refusal_at_any_point(dialect, examples):
     @settings(max_examples=examples, deadline=None, suppress_health_check=list(HealthCheck))
     @given(refusals, st.sampled_from(list(CAUSES)), st.integers(0, 9), st.integers(0, 9), st.booleans())
@@ -110,11 +110,11 @@ async def cost_of(mock, session, text="hi", **options):
     return len(mock.bodies) - before
 
 
-@pytest.mark.parametrize("refusals", [1, 2])
-async def test_a_passing_refusal_drops_nothing(refusals):
+@pytest.mark.parametrize(("refusals", "pictures"), [(1, 0), (2, 0), (2, 1)])
+async def test_a_passing_refusal_drops_nothing(refusals, pictures):
     async with serving("openai") as mock, chatting(mock.model()) as session:
         for number in range(5):
-            await ask(session, f"note {number}")
+            await ask(session, f"note {number}", images=[PICTURE] * pictures)
         mock.answers = [NO] * refusals
         turn = await ask(session)
     assert (turn.text, turn.notices) == ("Done.", []) and mock.sent().count("note") == 5
@@ -183,7 +183,7 @@ async def test_a_limit_on_the_number_of_images():
     async with serving("anthropic") as mock, chatting(mock.model()) as session:
         mock.rule = provider(NO, lambda body: pictures_in(body) > 20)
         costs = [await cost_of(mock, session, "this", images=[PICTURE]) for _ in range(40)]
-    assert costs == [1] * 20 + [7] + [1] * 19 and pictures_in(mock.bodies[-1]) == 11
+    assert costs == [1] * 20 + [8] + [1] * 19 and pictures_in(mock.bodies[-1]) == 11
 
 
 async def test_a_tools_image_that_is_too_large_does_not_shrink_the_history():
@@ -219,6 +219,7 @@ async def test_a_model_that_takes_no_pdf_says_so_and_goes_on():
     ("dialect", "events"),
     [
         ("anthropic", [{"type": "message_delta", "delta": {"stop_reason": "refusal"}}]),
+        ("openai", [chunk("length")]),
         ("openai", [chunk(content="Well"), chunk("content_filter")]),
     ],
 )

@@ -183,6 +183,8 @@ class _Search:
             return True
         if not await accepts([]):
             return False
+        if await accepts(parts):
+            return True
         older, newer = await _split(parts, accepts)
         if newer and await accepts(older):
             most = own + sum(counts[owner] for owner in _ids(newer))

@@ -4,6 +4,7 @@ import random
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from ... import aio
 from ...core.backoff import Backoff
@@ -186,6 +187,8 @@ class Requester:
                 return Reply()
             if stream.scope.cancelled_caught:
                 raise ModelError(f"{name}: the model has gone silent", retryable=True, unrelated=True)
+            if reply.cut_off and not (stream.has_output or reply.calls):
+                return evolve(reply, refused=True)  # The conversation may have left no room for a reply.
             if not (stream.has_text or reply.calls or reply.cut_off):
                 raise _Empty(f"{name}: the reply was empty", retryable=True)
             return reply
