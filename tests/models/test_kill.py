@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import trio
 
 import kernel
@@ -12,6 +13,13 @@ from tests.models.providers import Says, chatting, serving
 from tests.support import first
 
 PAID, STUCK = ("charge", '{"order": "paid"}'), ("charge", '{"order": "stuck"}')
+
+
+@pytest.fixture(
+    params=["openai", *(pytest.param(d, marks=pytest.mark.slow) for d in ("anthropic", "responses"))]
+)
+def dialect(request):
+    return request.param
 
 
 async def kill_at(line, mock, directory):
