@@ -319,3 +319,20 @@ async def test_one_principals_requests_share_a_rate(autojump_clock):
         await ask("greedy", 22)
         await ask("modest", 2)
         assert trio.current_time() == 10
+
+
+async def test_large_responses_that_nobody_reads_do_not_pile_up(autojump_clock):
+    async with served(limits=kernel.Limits(message_bytes=100_000), listeners=[]) as (k, server):
+        session = await k.session("s")
+        record = await session.wait(await session.send("produce x 200000"))
+        body, clients = json.dumps(request(1, "result", session="s", call_id=record.calls[0].id)), []
+        for _ in range(12):
+            ours, theirs = trio.testing.lockstep_stream_pair()
+            server.attach(theirs)
+            await ours.send_all(post(body, Content_Length=len(body)).encode())
+            clients.append(ours)
+        answered = 0
+        for client in clients:
+            with trio.move_on_after(1):
+                answered += len(await client.receive_some(1))
+        assert 1 <= answered <= 4

@@ -1,5 +1,8 @@
 """How much one client may have under way: a WebSocket, or all of one principal's HTTP requests."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import trio
 
 from ...core.errors import LimitExceeded
@@ -9,9 +12,36 @@ from ...core.limits import Limits
 READS_AT_ONCE = 4
 
 
+class Reads:
+    """`async with` this around a read. It also waits while too much of earlier responses lies unread."""
+
+    def __init__(self, unread_limit: int) -> None:
+        self._unread_limit = unread_limit
+        self._running = self._unread = 0
+        self._waiting = trio.lowlevel.ParkingLot()
+
+    async def __aenter__(self) -> None:
+        while self._running >= READS_AT_ONCE or self._unread > self._unread_limit:
+            await self._waiting.park()
+        self._running += 1
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._running -= 1
+        self._waiting.unpark_all()
+
+    @contextmanager
+    def unread(self, size: int) -> Iterator[None]:
+        self._unread += size
+        try:
+            yield
+        finally:
+            self._unread -= size
+            self._waiting.unpark_all()
+
+
 class Allowance:
     def __init__(self, limits: Limits) -> None:
-        self.reads = trio.Semaphore(READS_AT_ONCE)
+        self.reads = Reads(limits.message_bytes)
         self._limits = limits
         self._requests = self._bytes = self._watches = 0
         self._request_ended = trio.lowlevel.ParkingLot()

@@ -131,7 +131,8 @@ class Service:
                 raise access.public(error) from None
             del body  # A stream may last for hours.
             if not isinstance(response.body, Stream):
-                return await self._respond(exchange, response, sharing)
+                with allowance.reads.unread(len(response.body)):
+                    return await self._respond(exchange, response, sharing)
         finally:
             allowance.end_request(size)
         writer = Writer(exchange, head_of(response, sharing), limits.silence_seconds)
