@@ -11,6 +11,7 @@ from trio_websocket import ConnectionClosed
 import kernel
 from kernel.net.client import connect
 from kernel.net.errors import Unreachable
+from kernel.net.server import encoding
 from kernel.net.server.connection import Protocol
 from kernel.net.wire import WHOLE_BYTES
 from tests.net.harness import TOKEN, agent, on_hosts, raw, relayed, request, served
@@ -216,3 +217,17 @@ async def test_a_request_over_the_web_servers_own_limit_fails_and_is_not_sent_fo
         with pytest.raises(kernel.NotAuthorized, match="ends in a slash"):
             async with connect(server.url.rstrip("/"), token=server.token):
                 pass
+
+
+async def test_an_event_is_encoded_once_however_many_watch_it(autojump_clock, monkeypatch):
+    encoded, encode = [], encoding.event_to_json
+    monkeypatch.setattr(encoding, "event_to_json", lambda event: encoded.append(event) or encode(event))
+    async with relayed() as (k, relay):
+        sessions, client = [await k.session(name) for name in "abc"], await relay.raw()
+        for name in "abc" * 5:
+            await client.call("subscribe", session=name)
+        async with trio.open_nursery() as nursery:
+            for session in sessions:
+                nursery.start_soon(session.send, "hi")
+        await trio.sleep(1)
+        assert len(encoded) == sum([(await session.info()).seq for session in sessions])
