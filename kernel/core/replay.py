@@ -145,6 +145,8 @@ class Replay:
     # Identity
 
     def match(self, visit: Visit, op: Operation, patient: bool) -> tuple[Verdict, Try | None]:
+        if not (self.tries.inside or op.key or self.doubts):
+            return "run", None
         if self.tries.inside.get(None):
             visit.add(version1.place(self.tries, visit.scope, op.kind, op.names, op.key))
         before = self._under_key(visit, op) if op.key else None
@@ -247,6 +249,11 @@ class Replay:
     @property
     def caught_up(self) -> bool:
         return not (self.unmet or any(self.missed_calls()))
+
+    @property
+    def has_doubts(self) -> bool:
+        """If not, every call is clear to run."""
+        return bool(self.unmet or self._ran or self.tries.loose or self.doubts)
 
     def clearance(self, op: Operation, call: Try, patient: bool) -> Clearance:
         """Whether a tool may begin, or a person must first be asked."""

@@ -32,7 +32,7 @@ class Unfinished(NamedTuple):
 def summarize(state: SessionState, working: bool = False) -> bytes:
     parts: list[Json] = [state.title, state.directory, state.cursor, state.accepted, state.completed]
     parts += state.rewound, state.allowed, state.doubts, int(working)
-    if scheduled := [id for id, turn in state.turns.items() if turn.record.due is not None]:
+    if scheduled := state.turns and [id for id, turn in state.turns.items() if turn.record.due is not None]:
         others = (turn.accepted.seq for turn in state.turns.values() if turn.record.due is None)
         parts += scheduled, next(others, None)
     return trimmed(orjson.dumps(parts))

@@ -1,6 +1,7 @@
 """What a kernel counts, for Prometheus. Each kernel has its own registry."""
 
 from collections.abc import Mapping
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
@@ -14,24 +15,29 @@ class Metrics:
     def __init__(self) -> None:
         registry = self._registry = CollectorRegistry()
         name = "turn_kernel_{}".format
-        self._turns = Counter(name("turns"), "Turns that ended.", ["status"], registry=registry)
-        self._tokens = Counter(name("tokens"), "Tokens of turns that ended.", ["kind"], registry=registry)
+        # Finding a label's series costs more than counting in it.
+        self._turns = cache(Counter(name("turns"), "Turns that ended.", ["status"], registry=registry).labels)
+        self._tokens = cache(Counter(name("tokens"), "Tokens used.", ["kind"], registry=registry).labels)
         self._unfinished = Gauge(name("unfinished_turns"), "Turns by state.", ["state"], registry=registry)
         self.restarts = Counter(name("restarts"), "Attempts after a crash or a shutdown.", registry=registry)
         self.wakes = Counter(name("wakes"), "Attempts that woke a dormant turn.", registry=registry)
         self.commits = Histogram(
             name("commit_seconds"), "Time to store a commit.", buckets=_COMMIT_SECONDS, registry=registry
         )
-        self.calls = Histogram(
+        calls = Histogram(
             name("call_seconds"), "Time that a tool ran.", ["tool"], buckets=_CALL_SECONDS, registry=registry
         )
+        self._calls = cache(calls.labels)
+
+    def call_ended(self, tool: str, seconds: float) -> None:
+        self._calls(tool).observe(seconds)
 
     def turn_ended(self, record: TurnRecord) -> None:
-        self._turns.labels(record.status).inc()
+        self._turns(record.status).inc()
         if usage := record.usage:
-            self._tokens.labels("input").inc(usage.input_tokens or 0)
-            self._tokens.labels("output").inc(usage.output_tokens or 0)
-            self._tokens.labels("cached").inc(usage.cached_tokens or 0)
+            self._tokens("input").inc(usage.input_tokens or 0)
+            self._tokens("output").inc(usage.output_tokens or 0)
+            self._tokens("cached").inc(usage.cached_tokens or 0)
 
     def text(self, unfinished: Mapping[str, int]) -> str:
         for state, count in unfinished.items():

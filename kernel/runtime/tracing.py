@@ -20,6 +20,8 @@ def span(
 
 
 def call_span(kind: str, name: str, call_id: str) -> AbstractContextManager[Any]:
+    if _MODULE not in sys.modules:
+        return _NOTHING
     if kind == "agent":
         return span(
             f"invoke_agent {name}", {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}

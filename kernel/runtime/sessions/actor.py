@@ -26,6 +26,8 @@ from .journal import Journal
 from .trials import Trials
 from .waking import Alarm
 
+_IDLE, _WORKING = Rest(None), Rest(AWAKE, working=True)
+
 
 class Scheduling(NamedTuple):
     """What decides when a turn runs."""
@@ -230,9 +232,11 @@ class Actor:
 
     def _current_rest(self) -> Rest:
         attempt, state, now = self.attempt, self.log.state, self._facilities.environment.now
+        if not state.turns:
+            return _IDLE
         if attempt is not None:
             if not attempt.waiting.idle:
-                return Rest(AWAKE, working=True)
+                return _WORKING
             dormant = self._scheduling.max_attempts > 1 and not attempt.waiting.unclaimed and attempt.dormant
             return Rest(waits.next_deadline(attempt.turn) if dormant else AWAKE)
         if self._next is not None:
@@ -248,6 +252,8 @@ class Actor:
         """Bring the head up to date with what the turn's tasks are doing, and leave memory if it is time."""
         if (attempt := self.attempt) is not None and not self.log.unsaved:
             waiting = attempt.waiting
+            if self._rest.working and not waiting.idle:
+                return
             if waiting.unclaimed and waiting.idle and (attempt.dormant or not attempt.order.patient()):
                 waiting.release_unclaimed()
             elif self._current_rest() != self._rest:

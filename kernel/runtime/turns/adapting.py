@@ -110,6 +110,7 @@ class AdapterMethods:
         A step or a call can take back only as much as it said, since a replay may skip it.
         """
         attempt, scope = await self._act(), self._current_scope()
+        attempt.text.end_run()
         for kind, count, what in ((False, text, "text"), (True, reasoning, "reasoning")):
             most = (
                 scope.count_said(self.slice, kind) if scope.parent else attempt.text.length(self.slice, kind)
@@ -229,10 +230,13 @@ class AdapterMethods:
 
     async def _site(self) -> Site:
         """For an operation. The agent's own cancel passes by, since the operation must record it."""
-        if not (self._attempt.sealed or self._scope.closed or self._may_run_on()):
+        attempt = self._attempt
+        if attempt.sealed or self._scope.closed or attempt.log.full or not self._may_run_on():
+            await self._check_open()
             with trio.CancelScope(shield=True), suppress(TurnClosed):
                 await self._pause()
-        await self._check_open()
+            await self._check_open()
+        aio.check_thread(self._home)
         return Site(self._attempt, self._current_scope(), self, self.slice)
 
     async def _act(self) -> Attempt:

@@ -59,6 +59,8 @@ class Approval:
     async def wait(self) -> e.AskSettled | e.AnswerKept | None:
         """The decision on this call, or None if it needs none."""
         attempt = self._claim.attempt
+        if not (self._wanted or attempt.turn.approvals or attempt.replay.has_doubts):
+            return None
         while (state := await self.open()) is not None:
             await asks.wait_for_answer(attempt, self._claim.scope, state)
             if state.ask.call_id == self._call.id and state.outcome != "released":

@@ -1,7 +1,7 @@
 """One run of an agent, and everything that it owns. Once sealed, it can do nothing more to its session."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Concatenate, NamedTuple, NoReturn, ParamSpec
 
 import trio
@@ -186,8 +186,11 @@ class Attempt:
         """Wait for the disk, or for the seal that its failure brings."""
         if not self.sealed:
             self._said_when_saved = self.text.said
-            with suppress(Exception):
+            try:
                 await self.log.saved()
+            except Exception:
+                assert self.sealed
+            self.facilities.pacer.turned_at = self.environment.now()
 
     async def saved(self) -> None:
         """Wait for the disk, and return only if the attempt is still live."""

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
@@ -140,7 +140,7 @@ class CallRun:
             await self.claim.hand_over()
 
     async def _perform(self, apart: bool) -> Ended:
-        attempt, tool, id = self.claim.attempt, self.tool, self.current.id
+        attempt, tool = self.claim.attempt, self.tool
         decision = await self._approval.wait() if self._approval else None
         if decision is not None and decision.outcome != "approved":
             return Ended("denied", denial(decision))
@@ -150,35 +150,36 @@ class CallRun:
             await attempt.pace()
             return Ended("failed", function)
         await attempt.place.wait()
+        if tool.is_async:
+            return await self._run(partial(self._on_its_side, function), corrected, apart)
         with ExitStack() as thread:
-            if not tool.is_async:
-                # Before the start, so that a call that is cut off while it waits here is only skipped.
-                for places in (attempt.own_threads, attempt.facilities.threads.places):
-                    await places.acquire()
-                    thread.callback(places.release)
-                function = partial(self._in_thread, function, thread.close)
-            if attempt.facilities.lifecycle.stopping and self.claim.scope.tool is None:
-                await attempt.wait_for_seal()  # Starting now would only leave an unknown outcome.
-            await trio.lowlevel.checkpoint_if_cancelled()
-            await attempt.room()
-            if attempt.turn.calls[id].status == "pending":  # One that has slept is still running.
-                attempt.emit(e.CallStarted, id, attempt.environment.stamp(), corrected)
-            return await self._run(function, apart)
+            # Before the start, so that a call that is cut off while it waits here is only skipped.
+            for places in (attempt.own_threads, attempt.facilities.threads.places):
+                await places.acquire()
+                thread.callback(places.release)
+            return await self._run(partial(self._in_thread, function, thread.close), corrected, apart)
 
-    async def _run(self, function: Callable[[], Any], apart: bool) -> Ended:
+    async def _run(self, function: Callable[[], Any], corrected: Json, apart: bool) -> Ended:
         claim, tool, call = self.claim, self.tool, self.current
         attempt, facilities = claim.attempt, claim.attempt.facilities
+        if facilities.lifecycle.stopping and claim.scope.tool is None:
+            await attempt.wait_for_seal()  # Starting now would only leave an unknown outcome.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await attempt.room()
+        if attempt.turn.calls[call.id].status == "pending":  # One that has slept is still running.
+            attempt.emit(e.CallStarted, call.id, attempt.environment.stamp(), corrected)
         running = (
             RunningTool(call.id, call.effect_id, self._site.turn) if call.kind == "tool" else claim.scope.tool
         )
         self._scope = claim.new_scope(call.inner, running, apart)
-        timer, began = trio.CancelScope(), None
+        timer, began = None, None
         try:
             with inside(attempt, self._scope, tool.idempotent):
                 await attempt.saved()
-                timer.relative_deadline, began = _seconds(tool.timeout), trio.current_time()
-                with tracing.call_span(call.kind, tool.name, call.id), timer:
-                    return _dumped(tool, await (self._on_its_side(function) if tool.is_async else function()))
+                began = trio.current_time()
+                timer = None if tool.timeout is None else trio.move_on_after(tool.timeout)
+                with tracing.call_span(call.kind, tool.name, call.id), timer or nullcontext():
+                    return _dumped(tool, await function())
         except (Exception, SystemExit) as error:
             if facilities.lifecycle.caused(error):
                 await attempt.wait_for_seal()
@@ -187,11 +188,11 @@ class CallRun:
             text = facilities.errors.report(error, f"call {call.id} of {tool.name}", logging.INFO)
             # An error from cleaning up after a cancel says nothing about whether the tool took effect.
             await trio.lowlevel.checkpoint_if_cancelled()
-            if not timer.cancel_called:
+            if timer is None or not timer.cancel_called:
                 return _failure(error, text, tool.idempotent and call.kind == "tool")
         finally:
             if began is not None and call.kind == "tool":
-                facilities.metrics.calls.labels(tool.name).observe(trio.current_time() - began)
+                facilities.metrics.call_ended(tool.name, trio.current_time() - began)
         return Ended("interrupted", f"timed out after {tool.timeout:g} s, so its outcome is unknown")
 
     async def _in_thread(self, function: Callable[[], Any], release: Callable[[], None]) -> object:
@@ -207,10 +208,6 @@ class CallRun:
 
     def _on_its_side(self, function: Callable[[], Any]) -> Awaitable[object]:
         return aio.call(function, side=aio.side_of(self.tool, self.tool.function), name=self.tool.name)
-
-
-def _seconds(timeout: float | None) -> float:
-    return float("inf") if timeout is None else timeout
 
 
 def _dumped(tool: Tool, result: object) -> Ended:

@@ -1,8 +1,7 @@
 """What every call, step, ask and wait goes through: finding its earlier try, and handing over its outcome."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import trio
@@ -86,7 +85,7 @@ class Claim:
         attempt, scope, op = self.attempt, self.scope, self.op
         if op.kind != "inbox":
             inbox.note_empty_reads(attempt, scope)
-        since, patient = trio.current_time(), True
+        since, patient = 0.0, True
         while True:
             strayed = len(scope.visit.strayed)
             self.verdict, self.earlier = attempt.replay.match(scope.visit, op, patient)
@@ -94,6 +93,7 @@ class Claim:
                 attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
             if self.verdict != "wait":
                 break
+            since = since or trio.current_time()
             try:
                 patient = await attempt.order.wait(ANY_ADVANCE, since)
             except trio.Cancelled:
@@ -214,24 +214,28 @@ class Claim:
         return Scope(visit, self.scope, "apart" if apart else self.op.origin, tool)
 
 
-@contextmanager
-def inside(attempt: Attempt, scope: Scope, repeatable: bool = True) -> Iterator[None]:
+class inside:
     """Run a block in `scope`. What it says, but for a sub-agent's own reply, is its parent's too."""
-    token = current_scope.set(scope)
-    attempt.waiting.scopes[scope] = repeatable
-    cancelled = False
-    try:
-        yield
-    except BaseException as error:
-        cancelled = is_cancel(error)
-        raise
-    finally:
-        current_scope.reset(token)
+
+    __slots__ = ("_attempt", "_scope", "_token")
+
+    def __init__(self, attempt: Attempt, scope: Scope, repeatable: bool = True) -> None:
+        self._attempt, self._scope = attempt, scope
+        attempt.waiting.scopes[scope] = repeatable
+
+    def __enter__(self) -> None:
+        self._token = current_scope.set(self._scope)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        attempt, scope = self._attempt, self._scope
+        attempt.text.end_run()
+        current_scope.reset(self._token)
         del attempt.waiting.scopes[scope]
         scope.close()
-        scope.said = [span for span in scope.said if f"{span[0]}\n" != scope.path]
-        if scope.parent is not None and scope.parent.parent is not None:
-            for span in scope.said:
-                scope.parent.note_said(*span)
-        if not (cancelled or attempt.sealed):  # After a cancel, a retry must read the same.
+        if scope.said:
+            scope.said = [span for span in scope.said if f"{span[0]}\n" != scope.path]
+            if scope.parent is not None and scope.parent.parent is not None:
+                for span in scope.said:
+                    scope.parent.note_said(*span)
+        if attempt.turn.reads and not (attempt.sealed or is_cancel(error)):  # A retry must read the same.
             inbox.return_unreached(attempt, scope.path)

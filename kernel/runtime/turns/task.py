@@ -25,7 +25,6 @@ async def run_agent(attempt: Attempt, agent: Agent, end: Callable[[str | None, J
     try:
         with attempt.cancel_scope:
             await attempt.saved()  # An attempt is counted on disk before it runs.
-            facilities.pacer.turned_at = attempt.environment.now()
             with tracing.turn_span(session.name, session.agent, attempt.turn):
                 output = output_of(await _run(attempt, agent), attempt.limits.argument_bytes)
     except BaseException as error:
@@ -50,7 +49,8 @@ async def _run(attempt: Attempt, agent: Agent) -> object:
     images, files = (
         await archive.attachments(name, record.id) if record.image_count or record.file_names else ((), ())
     )
-    attempt.replay.doubts = await _doubts(attempt)
+    if attempt.turn.doubts:
+        attempt.replay.doubts = await _doubts(attempt)
     if attempt.sealed:
         await attempt.refuse()
     attempt.waiting.task = trio.lowlevel.current_task()

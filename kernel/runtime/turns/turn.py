@@ -33,7 +33,7 @@ from ...processes.pool import Service, Start
 from ...processes.run import ProcessResult, run_process
 from ..error_log import log
 from . import asks, calls, steps, waits
-from .adapting import AdapterMethods
+from .adapting import SECONDS_PER_YIELD, AdapterMethods
 from .attempt import Attempt
 from .call_endings import Ended
 from .scopes import Scope, current_scope
@@ -142,12 +142,25 @@ class Turn(AdapterMethods):
     def _speak(self, reasoning: bool, text: str) -> bool:
         """Returns whether the caller may go straight on."""
         attempt = self._attempt
-        if attempt.sealed or self._scope.closed or get_ident() != self._home:
-            return False
         if type(text) is not str or not text.isascii():
             values.check_text(text, "the text", 4 * attempt.limits.turn_characters)
-        attempt.text.say(self._current_scope(), self.slice, reasoning, text)
-        return not attempt.far_ahead and self._may_run_on()
+        if get_ident() != self._home:
+            return False
+        run = attempt.text.run
+        same = run.scope is current_scope.get() and run.slice == self.slice and run.reasoning is reasoning
+        if same and (room := run.room - len(text) - 1) > 0 and self._now() < run.until:
+            run.room = room
+            run.pieces.append(text)
+            return True
+        if attempt.sealed or self._scope.closed:
+            return False
+        attempt.text.say(scope := self._current_scope(), self.slice, reasoning, text)
+        # A run that ends has been many uses.
+        self._uses += len(run.pieces)
+        if attempt.far_ahead or not self._may_run_on():
+            return False
+        attempt.text.begin_run(scope, self.slice, reasoning, self._pacer.turned_at + SECONDS_PER_YIELD)
+        return True
 
     # Work
 
