@@ -1,7 +1,8 @@
 """The events of a session's log.
 
 The store keeps each event's fields by position under its class's `tag`, so a field may only be added
-last, with a default. On the wire, fields go by name, and `type` is the class's name in snake case.
+last, with a default, which can never change: rows leave it out. On the wire, fields go by name, and
+`type` is the class's name in snake case.
 
 Four fields are for replay alone, and mean the same wherever they stand:
 

@@ -77,26 +77,27 @@ class Visit:
         for each in recorded:
             self._by_name.setdefault((each.kind, each.name), []).append(each)
 
+    def put_back(self, op: Operation, done: Try) -> None:
+        """The agent never saw this outcome, so the next equal operation gets it."""
+        self.candidates(op)
+        by_origin = self._by_identity.setdefault(_identity(op, op.key, op.content), {})
+        by_origin.setdefault(done.origin, deque()).appendleft(done)
+
     def candidates(self, op: Operation) -> dict[str | None, deque[Try]]:
         """The unmet tries that are equal to `op`, by origin."""
         if not (self._by_name or self._by_identity):
             return {}
-
-        def identity(key: str, content: Json) -> tuple[str, str, str, str]:
-            # A call's key stands in for its arguments. No key carries an answer to another question.
-            return (
-                op.kind,
-                op.names[0],
-                key,
-                "" if key and op.kind in ("tool", "agent") else op.fingerprint(content),
-            )
-
         # Indexed only now, since they are compared under today's signature.
         fresh = [each for name in op.names for each in self._by_name.pop((op.kind, name), ())]
         for each in sorted(fresh, key=lambda each: each.seq):
-            by_origin = self._by_identity.setdefault(identity(each.key, each.content), {})
+            by_origin = self._by_identity.setdefault(_identity(op, each.key, each.content), {})
             by_origin.setdefault(None if each.key else each.origin, deque()).append(each)
-        return self._by_identity.get(identity(op.key, op.content), {})
+        return self._by_identity.get(_identity(op, op.key, op.content), {})
+
+
+def _identity(op: Operation, key: str, content: Json) -> tuple[str, str, str, str]:
+    # A call's key stands in for its arguments. No key carries an answer to another question.
+    return op.kind, op.names[0], key, "" if key and op.kind in ("tool", "agent") else op.fingerprint(content)
 
 
 class Replay:
@@ -107,6 +108,7 @@ class Replay:
         self.doubts: Sequence[Try] = ()  # Calls of earlier turns that it must not repeat unasked.
         self.unmet: set[Try] = set()  # Recorded tries that the agent is expected to come to.
         self.present: set[Try] = set()  # Tries whose task is now waiting for their outcome.
+        self.queued: set[Try] = set()  # Calls that wait behind others of the same model's reply.
         self._ran: dict[Try, list[Try]] = {}  # For each unmet try, the tools that had begun in it.
         self._line: list[tuple[int, int, Try]] = []  # A heap of outcomes that are yet to be handed over.
         self._tickets = count()
@@ -200,7 +202,7 @@ class Replay:
             each for each in self.doubts if each.ending != "finished" and each.effect_id not in spent
         )
         for each in op.equals(chain(self.tries.loose.values(), inherited)):
-            if each in self.unmet or each in self.present or (each.started and not op.repeatable):
+            if each in self.unmet or (each.started and not op.repeatable):
                 continue
             here = each.scope == visit.scope and each.key == op.key and each.id in self.tries.loose
             if here and (each.ending == "cancelled" or op.kind == "tool"):
@@ -212,6 +214,7 @@ class Replay:
     # Order
 
     def arrive(self, awaited: Try) -> None:
+        self.queued.discard(awaited)
         self.present.add(awaited)
         self._line_up(awaited)
 
@@ -226,7 +229,9 @@ class Replay:
         self._lined_up = len(self.tries.ended)
         while self._line:
             seq, _, first = self._line[0]
-            if first.ended_at == seq and (first in self.present or first in self.unmet):
+            if first.ended_at == seq and (
+                first in self.present or first in self.unmet or first in self.queued
+            ):
                 return first
             heapq.heappop(self._line)
         return None
@@ -237,7 +242,8 @@ class Replay:
             # The turn's own task cannot wait for itself.
             if first in self.present or (patient and (origin or first.origin)):
                 return False
-            self.unmet.remove(first)
+            self.unmet.discard(first)
+            self.queued.discard(first)
         return True
 
     # Divergence

@@ -484,3 +484,31 @@ async def test_a_bystander_survives_a_turn_that_keeps_crashing_the_process(
                 break
             crashed = trio.Event()
     assert status == {"killer": "interrupted", "s": "running"}
+
+
+async def test_calls_that_finished_before_a_timeout_hid_them_are_not_made_again(machine, autojump_clock):
+    ledger = []
+
+    @kernel.tool(idempotent=True)
+    async def slow() -> None:
+        await trio.sleep(2)
+
+    async def work(turn):
+        calls = [kernel.Call(recording(ledger), {"what": "pay"}), kernel.Call(slow)]
+        with trio.move_on_after(1):
+            await turn.call_all(calls)
+        return [record.status for record in await turn.call_all(calls)]
+
+    assert (await twice(machine, work))[0] == [["completed"] * 2] * 2 and ledger == ["pay"]
+
+
+async def test_a_deploy_that_drops_a_call_does_not_hang_a_later_timeout(machine, autojump_clock):
+    def calling(*whats):
+        async def work(turn):
+            await together(lambda what: turn.call(recording([]), {"what": what}), *whats)
+            with trio.move_on_after(1):
+                await turn.call(hang)
+
+        return work
+
+    assert (await twice(machine, calling("a", "b"), calling("a")))[1].status == "completed"

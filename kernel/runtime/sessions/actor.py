@@ -21,6 +21,7 @@ from ..places import Place, Places
 from ..reading.subscriptions import Hub
 from ..session_log import SessionLog, Superseded
 from ..turns.attempt import Attempt, Facilities
+from ..turns.inbox import note_empty_reads
 from ..turns.task import run_agent
 from .journal import Journal
 from .trials import Trials
@@ -208,6 +209,7 @@ class Actor:
         log, attempt = self.log, self.attempt
         if attempt is not None:
             attempt.text.flush()
+            note_empty_reads(attempt)
             if attempt.waiting.unclaimed and attempt.dormant:
                 attempt.waiting.release_unclaimed()
             self._dormant = self._current_rest().wake_at != AWAKE
@@ -282,8 +284,10 @@ class Actor:
         if self.log.gone is not None:
             return None
         self._rest = self._current_rest()
-        if self.attempt is not None and not self._rest.working:
-            self.attempt.place.release()
+        if self.attempt is not None:
+            note_empty_reads(self.attempt)
+            if not self._rest.working:
+                self.attempt.place.release()
         return self.log.take(self._facilities.environment.now(), self._rest)
 
     def committed(self, append: Append) -> None:

@@ -239,7 +239,7 @@ async def run_in_order(site: Site, calls: Sequence[Call]) -> list[CallRun]:
     try:
         for run in runs:
             await run.open()
-            run.claim.release()  # Until it is next, no other outcome waits for it.
+            run.claim.queue()
         for run in runs if len(runs) > 1 else ():
             await run.open_approval()
         for _, neighbours in groupby(runs, lambda run: run.tool.parallel or run):
@@ -247,6 +247,8 @@ async def run_in_order(site: Site, calls: Sequence[Call]) -> list[CallRun]:
     except BaseException as error:
         for run in runs:
             await run.abandon(error)
+            if (done := run.claim.held) and done.ending == "finished" and not run.claim.op.key:
+                site.scope.visit.put_back(run.claim.op, done)
         raise
     finally:
         for run in runs:

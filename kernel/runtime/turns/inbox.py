@@ -3,14 +3,14 @@
 from ...core import events as e
 from ...core.values import digest
 from .attempt import Attempt
-from .scopes import Scope
 
 
-def note_empty_reads(attempt: Attempt, scope: Scope) -> None:
-    """They are written only once something rests on them, so that polling costs nothing."""
-    if scope.reads > scope.reads_noted:
-        scope.reads_noted = scope.reads
-        attempt.emit(e.InboxRead, scope.path, scope.reads, 0)
+def note_empty_reads(attempt: Attempt) -> None:
+    """They are written only along with something that may rest on them, so that polling costs nothing."""
+    for scope in attempt.waiting.scopes if attempt.reached else ():
+        if scope.reads > scope.reads_noted:
+            scope.reads_noted = scope.reads
+            attempt.emit(e.InboxRead, scope.path, scope.reads, 0)
 
 
 def return_unreached(attempt: Attempt, path: str) -> None:

@@ -84,7 +84,7 @@ class Claim:
     async def _match(self) -> None:
         attempt, scope, op = self.attempt, self.scope, self.op
         if op.kind != "inbox":
-            inbox.note_empty_reads(attempt, scope)
+            inbox.note_empty_reads(attempt)
         since, patient = 0.0, True
         while True:
             strayed = len(scope.visit.strayed)
@@ -119,13 +119,21 @@ class Claim:
         if self.op.key:
             self.scope.visit.keys[self.op.key_slot] = self.op, current
 
+    def queue(self) -> None:
+        """Its task has other calls to see to first, and will `hold` this one again."""
+        if self.held is not None:
+            self.attempt.replay.present.discard(self.held)
+            self.attempt.replay.queued.add(self.held)
+
     def release(self) -> None:
         if not self._reacting:
             self._let_others_on()
 
     def _let_others_on(self) -> None:
-        if self.held in self.attempt.replay.present:
-            self.attempt.replay.present.remove(self.held)
+        replay = self.attempt.replay
+        if self.held is not None and (self.held in replay.present or self.held in replay.queued):
+            replay.present.discard(self.held)
+            replay.queued.discard(self.held)
             self.attempt.order.advanced(self.verdict == "give back")
 
     def cancelled_after(self, error: BaseException) -> float | None:
@@ -177,19 +185,17 @@ class Claim:
     async def _await_cancel(self, done: Try) -> None:
         attempt, waited = self.attempt, getattr(done.outcome, "waited", 0)
         self._say_again(done)
-        attempt.order.awaiting_cancel += 1
         try:
             async with attempt.while_live():
-                await trio.sleep(PATIENCE_SECONDS)
-                still = attempt.waiting.parked | {trio.lowlevel.current_task()}
-                if self._timed or not (attempt.waiting.task and only_waits(attempt.waiting.task, still)):
-                    await trio.sleep(waited)  # Its timeout, or the task that cancels it, took up to that.
+                with attempt.order.awaiting_cancel():
+                    await trio.sleep(PATIENCE_SECONDS)
+                    still = attempt.waiting.parked | {trio.lowlevel.current_task()}
+                    if self._timed or not (attempt.waiting.task and only_waits(attempt.waiting.task, still)):
+                        await trio.sleep(waited)  # Its timeout, or the task that cancels it, took up to that.
         except trio.Cancelled as error:
             if self.cancelled_after(error) is not None:
                 await self.hand_over()
             raise
-        finally:
-            attempt.order.awaiting_cancel -= 1
 
     async def recall(self, id: str, inline: Json, size: int | None) -> Json:
         """A copy of a recorded value. With a `size`, it lies apart from the log."""

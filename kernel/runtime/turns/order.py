@@ -1,6 +1,7 @@
 """The waiting that `core/replay.py` asks for. It lasts while the replay advances, and a few seconds more."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -12,20 +13,27 @@ ANY_ADVANCE, CAUGHT_UP = "any advance", "caught up"
 
 
 class Order:
-    __slots__ = ("_advanced_at", "_events", "_replay", "awaiting_cancel", "closed")
+    __slots__ = ("_advanced_at", "_cancels", "_events", "_replay", "closed")
 
     def __init__(self, replay: Replay) -> None:
-        self.awaiting_cancel = 0  # The agent's own timeout takes its time, which is no stall.
+        self._cancels = 0
         self.closed = False
         self._replay = replay
         self._advanced_at = trio.current_time()
         self._events: dict[Hashable, trio.Event] = {}
 
+    @contextmanager
+    def awaiting_cancel(self) -> Iterator[None]:
+        """The agent's own timeout takes its time, which is no stall."""
+        self._cancels += 1
+        try:
+            yield
+        finally:
+            self._cancels -= 1
+            self._advanced_at = trio.current_time()
+
     def patient(self, since: float = 0) -> bool:
-        return (
-            bool(self.awaiting_cancel)
-            or trio.current_time() < max(since, self._advanced_at) + PATIENCE_SECONDS
-        )
+        return bool(self._cancels) or trio.current_time() < max(since, self._advanced_at) + PATIENCE_SECONDS
 
     async def wait(self, reason: Hashable, since: float) -> bool:
         """Wait for `reason`, or for a stall. Returns whether to stay patient, having begun at `since`."""
