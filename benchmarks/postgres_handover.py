@@ -28,7 +28,8 @@ async def _fill(url: str, dormant: int) -> None:
         await (session := await k.session("model")).send("sleep")
         await first(session, kernel.WaitOpened)
     store = await open_store(url)
-    assert (head := await store.head("model")) and head.wake_at
+    head = await store.head("model")
+    assert head and head.wake_at
     rows = [
         Row(seq, turn, seq == 1, None, data) for seq, turn, data in await store.read("model", 0, 99, 9999)
     ]
