@@ -135,7 +135,7 @@ class Writer:
                 return self._op(kind, [self._series(depth, True)], seconds=seconds)
             case "insist":
                 ticks = self._some(self._pick, (1, 2, 3, 5, 8, 13, 21, 0.2, 0.5))
-                return self._op(kind, [self._recorded(depth, True)], patience=ticks)
+                return self._op(kind, [self._recorded(depth, True).but(tries=1)], patience=ticks)
         return self._op("series", self._some(lambda: self._step(equal=True), least=2))
 
     def _twin(self, equal, led):
@@ -149,7 +149,9 @@ class Writer:
         )
 
     def _runner(self, depth):
-        return self._op("series", self._some(self._recorded, depth, True, most=2))
+        """An empty inbox answers at once, so which of two such runners wins is the scheduler's choice."""
+        ops = self._some(self._recorded, depth, True, most=2)
+        return self._op("series", [self._leaf("call") if op.kind == "inbox" else op for op in ops])
 
     def deploy(self, program):
         """An edit's name, and the program after it."""
