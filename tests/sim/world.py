@@ -64,7 +64,7 @@ class World:
 
     def pass_time(self, seconds, *, smoothly):
         if smoothly:
-            self.sim.advance(seconds, timers=MOST_TIMERS)
+            self.sim.advance(seconds, timers=MOST_TIMERS if seconds < 60 else 10)
         else:
             self.sim.jump(seconds)
 
@@ -243,7 +243,7 @@ class World:
         times = [wait.until for _, wait in self.open_waits() if wait.until]
         times += [story.view.accepted.due or 0 for story in self.ledger.unfinished()]
         if self.calm and (far := [time - self.sim.now() for time in times if time > self.sim.now() + 10]):
-            self.pass_time(min(far), smoothly=True)
+            self.pass_time(min(far), smoothly=False)
 
     def hang_up(self):
         self.subscribers.clear()
