@@ -21,7 +21,6 @@ from kernel.runtime.sessions.handlers import Handlers
 from kernel.runtime.sessions.journal import Journal
 from kernel.runtime.sessions.waking import Alarm
 from kernel.runtime.turns.attempt import Attempt
-from kernel.runtime.turns.calls import CallRun
 from kernel.runtime.turns.waiting import Waiting
 from kernel.stores.base import Append
 
@@ -155,13 +154,11 @@ def a_bystander_is_given_up(real, turn, *args):
 # The disk
 
 
-@bug("P6", CallRun._run)
-def a_tool_starts_before_its_commit(real, run, function, apart):
-    async def hasty():
-        await function()
-        return await real(run, function, apart)
-
-    return hasty() if run.tool.name == "plain" else real(run, function, apart)
+@bug("P6", Attempt.saved)
+async def a_tool_starts_before_its_commit(real, attempt):
+    last = attempt.log.backlog and attempt.log._pending.events[-1]
+    if not isinstance(last, e.CallStarted):
+        await real(attempt)
 
 
 @bug("P6", Actor.take)

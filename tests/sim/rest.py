@@ -30,7 +30,7 @@ def _check_running(ledger, story):
         if run.attempt == 1 and not _crowded(ledger, story):  # A replay may pause, for the order or a cancel.
             _check_waiting(ledger, story, run)
     elif not view.live:
-        on_trial = story.stalls >= 2 and any(other.story.alone for other in ledger.runs)
+        on_trial = story.cut_offs >= 2 and any(other.story.alone for other in ledger.runs)
         expect(
             on_trial or _crowded(ledger, story), "P8", f"turn {story.id} was cut off, and does not restart"
         )

@@ -26,13 +26,14 @@ def by_replay(seed):
 def test_a_planted_bug_is_found(name):
     bug, other_harm = BUGS[name], set()
     check = by_machine if bug.blamed[0].startswith("P") else by_replay
-    with planted(bug):
-        for seed in range(MOST_EXAMPLES):
+    for seed in range(MOST_EXAMPLES):
+        with planted(bug):
             try:
                 blamed = check(seed)
             except Exception as error:
                 blamed = repr(error)
-            if blamed in bug.blamed:
-                return
-            other_harm.add(blamed)
+        if blamed in bug.blamed:
+            assert check(seed) is None, "the same example fails without the bug"
+            return
+        other_harm.add(blamed)
     pytest.fail(f"no checker of {bug.blamed} found it; besides, there was {other_harm}")
