@@ -10,7 +10,7 @@ import functools
 import inspect
 import re
 import sys
-from functools import partial, wraps
+from functools import partial, partialmethod, wraps
 
 import anyio
 import pytest
@@ -24,11 +24,19 @@ from kernel.testing import Simulation
 from kernel.testing.asyncio_loop import SimulatedLoop
 
 FOLDERS = {"runtime", "net"}
+QUICK = {"test_own_cancels", "test_replay", "test_stop"}  # The second runs of other files are marked slow.
 MOCK_CLOCKS = {"autojump_clock", "mock_clock"}
 UNPORTABLE = re.compile(
-    r"\b(shield"  # Nothing shields an asyncio task from Stop.
-    r"|asyncio|on_\w*hosts?|subprocess|ServerProcess"  # These choose their own loop.
-    r"|open_websocket\w*|relay\.(dial|raw)|open_store|import_session)\b"  # Trio's sockets, and bare stores.
+    r"\b(asyncio|on_\w*hosts?|subprocess|ServerProcess"  # These choose their own loop.
+    r"|open_websocket\w*|relay\.(dial|raw)|open_(store|archive))\b"  # Trio's sockets, and bare stores.
+)
+# These tests run as asyncio code, but their agents stay on Trio.
+NEEDS_TRIO_AGENTS = re.compile(
+    r"\bshield\b"  # Nothing shields an asyncio task from Stop.
+    r"|\._actors\b|test_a_yes_does_not|test_corrected_arguments|test_an_ask_that_new_code"  # Dormancy.
+    r"|\btimeout=0\)"  # An asyncio task that is cancelled before it starts does not run at all.
+    r"|three_commits|test_nothing_is_seen_or_run"  # A commit may begin during a crossing.
+    r"|test_workers_that_could_swap"  # asyncio's tasks can be told apart by the order of their starts.
 )
 STAYS_ON_TRIO = {"relay_to", "Relay"}  # The network between a client and its server.
 
@@ -132,7 +140,7 @@ def on_trios_clock(test):
         trio.lowlevel.add_instrument(loop)
         trio.lowlevel.spawn_system_task(loop.keep_trio_awake)
         try:
-            await aio.call(partial(test, **fixtures))
+            await aio.call(partial(test, **fixtures), side="asyncio")
         finally:
             trio.lowlevel.remove_instrument(loop)
             guest.detach()
@@ -161,18 +169,22 @@ def sources(thing, seen):
     return source + "".join(sources(names.get(word), seen) for word in set(re.findall(r"\w+", source)))
 
 
-def is_portable(metafunc):
+def second_run(metafunc):
+    """How much of the test can be asyncio code."""
     definition = metafunc.definition
     if definition.path.parent.name not in FOLDERS or definition.get_closest_marker("trio_only"):
-        return False
+        return None
     source = sources(metafunc.function, set())
     if "nursery" in metafunc.fixturenames or UNPORTABLE.search(source):
-        return False
+        return None
     for name, inner in re.findall(r"\btrio\.(\w+)\.?(\w*)", source):
         found = vars(EITHER).get(name)
         if found is None or (isinstance(found, Overlay) and inner not in vars(found)):
-            return False
-    return inspect.iscoroutinefunction(metafunc.function) or "Simulation(" in source
+            return None
+    is_async = inspect.iscoroutinefunction(metafunc.function)
+    if NEEDS_TRIO_AGENTS.search(source):
+        return "asyncio_caller" if is_async else None
+    return "asyncio" if is_async or "Simulation(" in source else None
 
 
 def pytest_configure(config):
@@ -180,8 +192,12 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if is_portable(metafunc):
-        metafunc.parametrize("which_loop", ["trio", "asyncio"], indirect=True)
+    if second := second_run(metafunc):
+        metafunc.parametrize("which_loop", ["trio", second], indirect=True)
+
+
+def join_for_trio_agents(guest, join, loop, side):
+    join(guest, loop, "trio")
 
 
 @pytest.fixture(autouse=True)
@@ -191,6 +207,8 @@ def which_loop(request):
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(Simulation.__init__.__kwdefaults__, "loop", "asyncio")
+        if request.param == "asyncio_caller":
+            patch.setattr(Guest, "__init__", partialmethod(join_for_trio_agents, Guest.__init__))
         for name, module in list(sys.modules.items()):
             if name.startswith("tests.") and name != __name__:
                 if getattr(module, "trio", None) is trio:
@@ -199,17 +217,17 @@ def which_loop(request):
                     patch.setattr(module, "relay_to", aio.either_side_context(module.relay_to))
         if harness := sys.modules.get("tests.net.harness"):
             patch.setattr(harness.Relay, "listen", aio.either_side(harness.Relay.listen))
-        yield "asyncio"
+        yield request.param
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        if params.get("which_loop") == "asyncio":
+        if params.get("which_loop", "trio") != "trio":
             if inspect.iscoroutinefunction(item.obj):
                 item.obj = (on_trios_clock if MOCK_CLOCKS & set(item.fixturenames) else under_asyncio)(
                     item.obj
                 )
-            if item.path.parent.name == "net" or params.get("boot") == "socket":
+            if item.path.stem not in QUICK or params.get("boot") == "socket":
                 item.add_marker(pytest.mark.slow)

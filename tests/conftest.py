@@ -4,6 +4,8 @@ import pytest
 
 import kernel
 
+pytest_plugins = ["tests.both_loops"]
+
 
 @pytest.fixture(params=["library", "socket"])
 def boot(request, tmp_path):

@@ -86,7 +86,9 @@ async def with_httpx():
         yield fetch
 
 
-@pytest.mark.parametrize("pool", [with_asyncpg, with_sqlalchemy, with_aiohttp, with_httpx])
+@pytest.mark.parametrize(
+    "pool", [with_asyncpg, pytest.param(with_sqlalchemy, marks=pytest.mark.slow), with_aiohttp, with_httpx]
+)
 async def test_a_pool_works_everywhere_and_survives_stop(pool):
     closed = []
 

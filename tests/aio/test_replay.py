@@ -228,6 +228,7 @@ def test_a_waiting_turn_goes_dormant_unless_it_is_in_asyncio_code(agent, attempt
     assert record.calls[-1].status == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through_a_call", [True, False])
 def test_fuzz_finds_a_double_charge_in_an_asyncio_agent(through_a_call):
     def setup():
