@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.console.pages import button, home, reply, send, session_of, state
 
 
+@pytest.mark.slow
 def test_a_long_argument_is_text_of_limited_height_and_the_settled_card_names_the_call(page):
     send(page, "write")
     expect(page.locator(".prompt")).to_have_text("Run write?")

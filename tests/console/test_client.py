@@ -199,6 +199,7 @@ def test_a_silent_link_is_replaced_with_no_gap_and_no_second_turn(run):
     assert found["inputs"] == ["one", "two"]
 
 
+@pytest.mark.slow
 def test_a_fork_and_a_delete_whose_replies_are_lost_succeed(run, name):
     assert run(
         """
@@ -222,6 +223,7 @@ def test_a_fork_and_a_delete_whose_replies_are_lost_succeed(run, name):
     ) == ["one", "session_exists"]
 
 
+@pytest.mark.slow
 def test_an_idle_link_is_probed_and_kept(run):
     assert run("""
         for (let i = 0; i < 20; i++) {
@@ -232,6 +234,7 @@ def test_an_idle_link_is_probed_and_kept(run):
     """) == [1, 20]
 
 
+@pytest.mark.slow
 def test_waking_probes_at_once_and_skips_the_backoff(run):
     assert run("""
         sockets[0].deaf = true;
@@ -243,6 +246,7 @@ def test_waking_probes_at_once_and_skips_the_backoff(run):
     """) == ["backoff", "connecting"]
 
 
+@pytest.mark.slow
 def test_a_link_too_slow_for_a_probe_is_given_longer_next_time(run):
     assert (
         run("""
@@ -257,6 +261,7 @@ def test_a_link_too_slow_for_a_probe_is_given_longer_next_time(run):
     )
 
 
+@pytest.mark.slow
 def test_backoff_grows_and_a_call_gives_up(run):
     gaps, code = run("""
         window.deaf = sockets[0].deaf = true;
@@ -298,6 +303,7 @@ def test_what_one_principal_left_unanswered_is_not_sent_again_as_another(run):
     """) == ["not_authorized", []]
 
 
+@pytest.mark.slow
 def test_a_watch_finds_a_scheduled_message_among_earlier_turns(run):
     assert run("""
         const later = await session.send("later", {at: Date.now() / 1000 + 3600});
@@ -312,6 +318,7 @@ def test_a_watch_finds_a_scheduled_message_among_earlier_turns(run):
     """) == ["cancelled", "completed", "completed"]
 
 
+@pytest.mark.slow
 def test_bad_requests_fail_and_leave_the_connection_alone(run):
     assert run("""
         const cursor = new Promise((_, reject) => session.subscribe({after: 99}, () => {}, reject));
@@ -323,6 +330,7 @@ def test_bad_requests_fail_and_leave_the_connection_alone(run):
     """) == ["invalid_cursor", "invalid_input", "invalid_input", "limit_exceeded", "kernel_closed", 1]
 
 
+@pytest.mark.slow
 def test_a_watch_picks_up_a_queued_turn_that_later_ones_passed(run, name):
     assert run(
         """

@@ -49,6 +49,7 @@ def test_numbers_are_read_as_people_write_them(visit, server, locale, count, wei
     expect(reply(page)).to_have_text('{"count":1200,"weight":1200.5}')
 
 
+@pytest.mark.slow
 def test_a_half_filled_form_outlasts_a_reload_and_another_session(page):
     send(page, "deliver")
     page.get_by_label("Street").fill("High Street")

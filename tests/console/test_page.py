@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.agent import MARKUP
@@ -17,6 +18,7 @@ def payments(server, page):
     return len(ledger.read_text()) if ledger.exists() else 0
 
 
+@pytest.mark.slow
 def test_an_approval_shows_the_exact_arguments_and_two_tabs_agree(page, server):
     send(page, "pay")
     expect(page.locator(".card dd")).to_have_text([ACCOUNT, "rent\\u202egpj.exe"])
@@ -58,6 +60,7 @@ def test_stop_ends_one_turn_and_the_queue_moves_on(page, name):
     expect(button(page, "Stop")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_reload_mid_turn_keeps_the_order_the_unread_messages_and_the_draft(page, server, name):
     send(page, f"hold {name}")
     page.locator("#mode").select_option("steer")
@@ -118,6 +121,7 @@ def test_markup_stays_text(page):
     assert page.locator("body :is(b, script, img[src=x])").count() == 0
 
 
+@pytest.mark.slow
 def test_a_form_shows_errors_by_field_and_keeps_its_place_while_text_streams(page, server, name):
     send(page, f"chatter {name}")
     page.get_by_label("Guests").fill("many")
@@ -153,6 +157,7 @@ def test_a_form_shows_errors_by_field_and_keeps_its_place_while_text_streams(pag
     expect(page.locator(".text").last).to_have_text(f"{{'next': {{'size': {ACCOUNT}}}}}")
 
 
+@pytest.mark.slow
 def test_keyboard_alone_and_a_stray_enter_approves_nothing(page, server, name):
     page.keyboard.type(f"later {name}\n")
     expect(button(page, "Stop")).to_be_visible()
@@ -171,6 +176,7 @@ def test_keyboard_alone_and_a_stray_enter_approves_nothing(page, server, name):
     expect(page.locator("#message")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_the_keyboard_moves_between_sessions_and_out_of_their_list(page, name):
     page.keyboard.type(f"{name}\n")
     link = page.get_by_role("link", name=name)
@@ -185,6 +191,7 @@ def test_the_keyboard_moves_between_sessions_and_out_of_their_list(page, name):
     expect(page.locator("#directory")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_a_card_that_has_just_appeared_takes_no_click(page, server):
     page.clock.install()
     send(page, "hello")
@@ -200,12 +207,14 @@ def test_a_card_that_has_just_appeared_takes_no_click(page, server):
     expect(page.locator(".card")).to_have_count(1)
 
 
+@pytest.mark.slow
 def test_a_page_at_a_name_that_the_server_does_not_know_says_what_to_do(profile, server):
     page, origin = profile().new_page(), f"http://named.localhost:{server.port}"
     page.goto(f"{origin}/#token={TOKEN}")
     expect(page.locator("#offline")).to_contain_text(f"--origin {origin}")
 
 
+@pytest.mark.slow
 def test_a_missing_or_refused_token_is_asked_for(profile, server):
     page = profile().new_page()
     page.goto(f"{home(server)}#session=nobody")
@@ -222,13 +231,15 @@ def test_a_missing_or_refused_token_is_asked_for(profile, server):
     expect(field).to_be_focused()
 
 
+@pytest.mark.slow
 def test_streaming_follows_the_end_unless_the_reader_has_left_it(page, server, name):
     top = "document.getElementById('transcript').scrollTop"
     send(page, f"stream {name}")
     page.wait_for_function(f"() => {top} > 400")
     page.locator("#transcript").hover()
     page.mouse.wheel(0, -100_000)
-    page.wait_for_function(f"() => {top} === 0")
+    expect(page.locator("#jump")).to_be_visible()
+    page.evaluate(f"{top} = 0")  # Text that arrives during the wheel's turn leaves it a line short.
     page.locator(".text > p").first.evaluate(
         "({firstChild: text}) => getSelection().setBaseAndExtent(text, 0, text, 6)"
     )
@@ -239,6 +250,7 @@ def test_streaming_follows_the_end_unless_the_reader_has_left_it(page, server, n
     expect(page.locator(".turn > footer")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_earlier_turns_and_whole_results_come_on_demand(page, server):
     send(page, "long")
     own_session(page, server, "for (let n = 0; n < 24; n++) await session.send(`turn ${n}`)")
@@ -261,6 +273,7 @@ def test_earlier_turns_and_whole_results_come_on_demand(page, server):
     assert Path(download.value.path()).read_text() == "0123456789" * 60_000
 
 
+@pytest.mark.slow
 def test_a_long_queue_does_not_hide_the_running_turn(page, server):
     send(page, "pay")
     expect(page.locator(".card")).to_be_visible()
