@@ -106,6 +106,12 @@ class Example:
         self._carry_on(self._most_calm_steps)
         return True
 
+    def neglect(self) -> None:
+        """Nobody comes for a day, so that turns go dormant and deadlines pass."""
+        self._step(self._send)
+        self._step(lambda: self._pass(WAITS[-1], lambda: not self._turns))
+        self._carry_on(self._most_calm_steps)
+
     def _pick_pause(self) -> int:
         return PAUSES[self._number(len(PAUSES))]
 

@@ -83,6 +83,7 @@ class Search:
 
     def _sweep(self, most: int) -> None:
         """Chance would seldom hit the one bad moment in a long turn."""
+        self._play(Example.neglect, lambda count: 0, self._answers.known)
         for pause in range(1, most + 1):
             if not self._play(partial(Example.crash_at, pause=pause), lambda count: 0, self._answers.known):
                 break

@@ -44,6 +44,7 @@ def test_the_report_gives_the_fewest_steps_and_the_seed():
         "The check failed after these steps:",
         "  1. send 'A-17'",
         "  2. crash and restart the kernel",
+        "  3. approve 'Email the receipt?'",
         "Replay this with seed=7.",
     ]
 
@@ -237,6 +238,7 @@ except kernel.MissingExtra as error:
     assert "pip install '.[testing]'" in python(program, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_example(tmp_path):
     said = python((ROOT / "examples/fuzz_double_charge.py").read_text(), tmp_path)
     assert re.search(r"charged twice.*2\. crash and restart.*no double charge", said, re.S)

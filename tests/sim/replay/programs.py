@@ -13,6 +13,8 @@ NESTS = ("step", "step", "tool", "agent")
 SHAPES = ("parallel", "parallel", "twins", "pool", "race", "timeout", "timeout", "insist", "loop")
 # Some are equal, so that a timeout and a result fall in one instant.
 SECONDS = (0, 0, 0, 0.1, 0.3, 0.5, 0.5, 1)
+# Directly under a timeout. A replay is quicker, so a second one there could fall first, as it did not before.
+TIMED = "timed"
 HARMLESS = ("spell out a default", "write a float", "rename with an alias", "add a parameter")
 OF_TOOLS = ("rename", "rename with an alias", "add a parameter")
 DIVERGING = ("rename", "move into a step", "change an amount", "insert a call", "remove", "reword")
@@ -79,7 +81,7 @@ class Writer:
     def _recorded(self, depth, hurried):
         if depth and self._chance(0.35):
             kind = self._pick(NESTS)
-            inner = self._some(self._any, depth - 1, hurried)
+            inner = self._some(self._any, depth - 1, bool(hurried))
             return self._step(inner) if kind == "step" else self._op(kind, inner, keyed=self._chance(0.2))
         return self._equal() if not hurried and self._chance(0.1) else self._leaf(self._pick(LEAVES))
 
@@ -117,7 +119,7 @@ class Writer:
 
     def _shape(self, depth, hurried):
         kind = self._pick(SHAPES)
-        if hurried and kind in ("twins", "loop"):
+        if (hurried and kind in ("twins", "loop")) or (hurried == TIMED and kind in ("timeout", "insist")):
             kind = "parallel"
         match kind:
             case "parallel":
@@ -132,7 +134,7 @@ class Writer:
                 return self._op(kind, self._some(self._runner, depth, least=2))
             case "timeout":
                 seconds = self._pick((0.2, 0.3, 0.5, 0.5, 1, 30))
-                return self._op(kind, [self._series(depth, True)], seconds=seconds)
+                return self._op(kind, [self._series(depth, TIMED)], seconds=seconds)
             case "insist":
                 ticks = self._some(self._pick, (1, 2, 3, 5, 8, 13, 21, 0.2, 0.5))
                 return self._op(kind, [self._recorded(depth, True).but(tries=1)], patience=ticks)
