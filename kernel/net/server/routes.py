@@ -71,7 +71,8 @@ async def _events(incoming: Incoming) -> Response:
         return Response(204)  # The one answer at which a browser stops reconnecting.
 
     async def run(write: Write) -> None:
-        async with session.subscribe(after=after, turn=turn) as subscription:
+        # With no cursor, a turn that has just begun is found in memory.
+        async with session.subscribe(after=None if turn and not after else after, turn=turn) as subscription:
             await write(b": open\n\n")
             while events := await subscription.batch():
                 await access.check("read", session)
