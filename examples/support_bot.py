@@ -1,4 +1,4 @@
-"""A support bot that looks up orders and, once a person approves, refunds them. It needs no model.
+"""A support bot that looks up orders and refunds them, the large ones once approved. It needs no model.
 
     turn-kernel serve examples.support_bot:agent
     turn-kernel chat                # then say: refund A-17
@@ -15,7 +15,7 @@ import attrs
 
 import kernel
 
-ORDERS = {"A-17": ("a kettle", 24.50), "B-42": ("a desk lamp", 61.00)}
+ORDERS = {"A-17": ("a kettle", 24.50), "B-42": ("a desk lamp", 61.00), "D-3": ("a mug", 8.00)}
 
 
 @attrs.frozen
@@ -43,7 +43,8 @@ async def look_up(number: str) -> Order:
     return Order(number, *ORDERS[number])
 
 
-@kernel.tool(confirm=True, idempotent=True)
+# Small refunds go straight through. A customer cannot approve a large one; a manager or the operator can.
+@kernel.tool(confirm=lambda amount: amount > 20, approver="manager", confirm_timeout=7 * 86400, idempotent=True)
 def refund(number: str, amount: float) -> bool:
     """Refund an order. Returns False if it had already been refunded."""
     # The call's id is the same in every attempt, which is what makes this safe to run again.
@@ -69,7 +70,7 @@ async def agent(turn: kernel.Turn) -> None:
             await turn.say("It has already been refunded.")
     except (kernel.AskDeclined, kernel.AskExpired):
         await turn.say("Come back when you have the order's number.")
-    except kernel.ToolDenied:
-        await turn.say("The refund was not approved.")
+    except kernel.ToolDenied as error:
+        await turn.say(f"The refund was not approved ({error}).")
     except kernel.ToolFailed as error:
         await turn.say(f"Sorry, that did not work ({error}).")
