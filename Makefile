@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint fuzz soak bench
+.PHONY: run test test-slow lint fuzz soak bench
 
 run: .venv/.run
 	$(BIN)/turn-kernel serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m 'not slow' $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

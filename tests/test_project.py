@@ -9,11 +9,12 @@ import pytest
 
 import kernel
 from kernel.core.events import EVENT_TYPES
-from tests.servers import ROOT, ServerProcess, environment, run
+from tests.servers import ROOT, TOKEN, ServerProcess, environment, run
+from tests.support import first
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCKS = [
-    pytest.param(code, "fragment" in marks, id=f"{page.stem}-{number}")
+    pytest.param(code, "title=" in marks, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, (marks, code) in enumerate(
         re.findall(r"^```python(.*)\n((?s:.*?))^```", page.read_text(), re.M)
@@ -46,8 +47,45 @@ def test_the_docs_name_every_limit_event_and_public_name():
     limits, docs = (ROOT / "docs/limits.md").read_text(), "".join(page.read_text() for page in PAGES)
     assert [field.name for field in attrs.fields(kernel.Limits) if f"`{field.name}`" not in limits] == []
     assert {kind.__name__ for kind in EVENT_TYPES} <= set(kernel.__all__)
-    assert [name for name in kernel.__all__ if not re.search(rf"`(kernel\.)?{name}\b", docs)] == []
+    assert [name for name in kernel.__all__ if not re.search(rf"`(@?kernel\.)?{name}\b", docs)] == []
     assert all(getattr(kernel, name) for name in kernel.__all__)
+
+
+def test_the_webhook_example(tmp_path):
+    printed = python(ROOT / "examples/webhook.py", cwd=tmp_path)
+    assert printed.count("Invoice sent") == 1 and printed.count("sleeping") == 3 and "Paid 40" in printed
+
+
+@pytest.mark.slow
+async def test_the_tutorial(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    files = dict(re.findall(r'^```python title="(.*)"\n((?s:.*?))^```', page, re.M))
+    first_shop, shop = files["shop.py"], tmp_path / "shop.py"
+    renamed = re.sub(r"@kernel.tool\n(.+\n)+", files["fragment"], first_shop)
+    shop.write_text(first_shop)
+    with ServerProcess(tmp_path, "--asyncio", "shop:agent") as server:
+        async with kernel.connect(server.url, token=TOKEN) as k:
+            session = await k.session("s")
+            turn_id = await session.send("A-17")
+            ask = await first(session, kernel.AskOpened)
+            server.kill()
+            shop.write_text(renamed.replace("call(refund,", "call(refund_order,"))
+            server.start()
+            await session.answer(ask.ask_id, True)
+            record = await session.wait(turn_id)
+    assert (record.text, len(record.calls)) == ("Order A-17 is refunded. It is on its way.", 1)
+    (tmp_path / "fuzz_shop.py").write_text(
+        files["fuzz_shop.py"].replace("loop=", "examples=30, seed=1, loop=")
+    )
+    assert python("fuzz_shop.py", cwd=tmp_path) == "No run paid twice.\n"
+    mistaken = first_shop.replace("    await pay_back(order)\n", "")
+    shop.write_text(
+        mistaken.replace(
+            "    await turn.say(await", "    await pay_back(turn.input)\n    await turn.say(await"
+        )
+    )
+    with pytest.raises(AssertionError, match="paid twice"):
+        python("fuzz_shop.py", cwd=tmp_path)
 
 
 def test_the_library_example(tmp_path):

@@ -115,7 +115,8 @@ class Tries:
             uses = int(event.key[len(scope) :].partition("\t")[2] or 0)
             return f"{scope}{name}\t{uses + 1}", 0
         # What a try did before it raised is not its retry's. What it did before a cancel is.
-        return event.key, event.tries + (last.ending == "raised" and last.inner in self.inside)
+        used = any(each.seq < last.seq for each in self.inside.get(last.inner, ())[:1])
+        return event.key, event.tries + (last.ending == "raised" and used)
 
     def forget(self, scope: str, gone: Sequence[Try]) -> None:
         """Take back steps or inbox reads, which leave no trace until they end."""

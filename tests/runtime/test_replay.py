@@ -512,3 +512,45 @@ async def test_a_deploy_that_drops_a_call_does_not_hang_a_later_timeout(machine,
         return work
 
     assert (await twice(machine, calling("a", "b"), calling("a")))[1].status == "completed"
+
+
+async def test_a_step_that_raised_twice_is_resumed_where_its_third_try_stood(machine, autojump_clock):
+    ledger, faults = [], [OSError(), OSError()]
+
+    async def agent(turn):
+        async def pay():
+            if faults:
+                raise faults.pop()
+            await turn.call(recording(ledger), {"what": "pay"})
+            await turn.confirm("Done?")
+
+        for _ in range(3):
+            with suppress(OSError):
+                await turn.step("pay", pay)
+
+    async with machine.boot(agent) as session:
+        await session.send("go")
+    async with machine.boot(agent) as session:
+        await approve(session)
+        assert (await settled(session, 10)).status == "idle" and ledger == ["pay"]
+
+
+async def test_a_job_and_its_own_tasks_move_to_another_worker_without_a_stall(machine, autojump_clock):
+    number = counter()
+
+    async def work(turn):
+        got, began = {}, trio.current_time()
+
+        async def part(name):
+            got[name] = await turn.call(number)
+
+        async def worker(index):
+            if index == turn.attempt:
+                await turn.call(recording([]), {"what": "job"})
+                await together(part, "a", "b")
+
+        await together(worker, 1, 2)
+        return got, trio.current_time() - began
+
+    ((one, _), (two, seconds)), _ = await twice(machine, work)
+    assert one == two and seconds < 1

@@ -157,7 +157,7 @@ class Handlers:
             if check := actor.attempt and actor.attempt.waiting.checks.get(id):
                 if problems := check(value if args is None else args):
                     raise InvalidAnswer(problems)
-            elif patient:
+            elif patient and self._agents.get(log.head.agent):
                 actor.wake()
                 raise NeedsItsCheck(id)
             else:

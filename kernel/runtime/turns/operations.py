@@ -18,6 +18,8 @@ from .dormancy import only_waits
 from .order import ANY_ADVANCE, PATIENCE_SECONDS
 from .scopes import RunningTool, Scope, current_scope
 
+OWNER_LOOK_SECONDS = 0.05
+
 
 class Site(NamedTuple):
     """Where an operation is made, and through which `Turn`."""
@@ -85,7 +87,7 @@ class Claim:
         attempt, scope, op = self.attempt, self.scope, self.op
         if op.kind != "inbox":
             inbox.note_empty_reads(attempt)
-        since, patient = 0.0, True
+        since, patient = None, True
         while True:
             strayed = len(scope.visit.strayed)
             self.verdict, self.earlier = attempt.replay.match(scope.visit, op, patient)
@@ -93,9 +95,8 @@ class Claim:
                 attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
             if self.verdict != "wait":
                 break
-            since = since or trio.current_time()
             try:
-                patient = await attempt.order.wait(ANY_ADVANCE, since)
+                patient = await self._await_owner(since := trio.current_time() if since is None else since)
             except trio.Cancelled:
                 self.verdict = "run"  # So that this cancel is recorded, at the operation's first checkpoint.
                 break
@@ -111,6 +112,18 @@ class Claim:
             assert self.earlier is not None
             self.hold(self.earlier)
             attempt.waiting.unclaimed.pop(self.earlier.id, None)
+
+    async def _await_owner(self, since: float) -> bool:
+        """Give the task that first made it time to come for it. Returns whether that task still may."""
+        order = self.attempt.order
+        with order.delay():
+            await order.wait(ANY_ADVANCE, since, OWNER_LOOK_SECONDS)
+            return order.patience(since) > 0 and not self._others_only_wait()
+
+    def _others_only_wait(self) -> bool:
+        waiting, blocked = self.attempt.waiting, self.attempt.order.blocked
+        still = waiting.parked | {task for task, event in blocked.items() if not event.is_set()}
+        return waiting.task is not None and only_waits(waiting.task, still | {trio.lowlevel.current_task()})
 
     def hold(self, current: Try) -> None:
         """This is the operation's try. Later outcomes now wait until it is handed over."""
@@ -187,10 +200,9 @@ class Claim:
         self._say_again(done)
         try:
             async with attempt.while_live():
-                with attempt.order.awaiting_cancel():
+                with attempt.order.delay():
                     await trio.sleep(PATIENCE_SECONDS)
-                    still = attempt.waiting.parked | {trio.lowlevel.current_task()}
-                    if self._timed or not (attempt.waiting.task and only_waits(attempt.waiting.task, still)):
+                    if self._timed or not self._others_only_wait():
                         await trio.sleep(waited)  # Its timeout, or the task that cancels it, took up to that.
         except trio.Cancelled as error:
             if self.cancelled_after(error) is not None:

@@ -13,33 +13,42 @@ ANY_ADVANCE, CAUGHT_UP = "any advance", "caught up"
 
 
 class Order:
-    __slots__ = ("_advanced_at", "_cancels", "_events", "_replay", "closed")
+    __slots__ = ("_advanced_at", "_delayed_until", "_delays", "_events", "_replay", "blocked", "closed")
 
     def __init__(self, replay: Replay) -> None:
-        self._cancels = 0
         self.closed = False
+        self.blocked: dict[trio.lowlevel.Task, trio.Event] = {}
         self._replay = replay
-        self._advanced_at = trio.current_time()
+        self._advanced_at = self._delayed_until = trio.current_time()
+        self._delays = 0
         self._events: dict[Hashable, trio.Event] = {}
 
     @contextmanager
-    def awaiting_cancel(self) -> Iterator[None]:
-        """The agent's own timeout takes its time, which is no stall."""
-        self._cancels += 1
+    def delay(self) -> Iterator[None]:
+        """A wait that has an end of its own, and so is no stall for those behind it."""
+        self._delays += 1
         try:
             yield
         finally:
-            self._cancels -= 1
-            self._advanced_at = trio.current_time()
+            self._delays -= 1
+            self._delayed_until = trio.current_time()
+
+    def patience(self, since: float) -> float:
+        """The seconds left to one who began to wait at `since`."""
+        return max(since, self._advanced_at) + PATIENCE_SECONDS - trio.current_time()
 
     def patient(self, since: float = 0) -> bool:
-        return bool(self._cancels) or trio.current_time() < max(since, self._advanced_at) + PATIENCE_SECONDS
+        return bool(self._delays) or self.patience(max(since, self._delayed_until)) > 0
 
-    async def wait(self, reason: Hashable, since: float) -> bool:
-        """Wait for `reason`, or for a stall. Returns whether to stay patient, having begun at `since`."""
-        left = max(since, self._advanced_at) + PATIENCE_SECONDS - trio.current_time()
-        with trio.move_on_after(left if left > 0 else PATIENCE_SECONDS):
-            await self._events.setdefault(reason, trio.Event()).wait()
+    async def wait(self, reason: Hashable, since: float, at_most: float = PATIENCE_SECONDS) -> bool:
+        """Wait for `reason`, or for a stall. Returns whether to stay patient."""
+        task, left = trio.lowlevel.current_task(), self.patience(since)
+        event = self.blocked[task] = self._events.setdefault(reason, trio.Event())
+        try:
+            with trio.move_on_after(min(left, at_most) if left > 0 else at_most):
+                await event.wait()
+        finally:
+            del self.blocked[task]
         return self.patient(since)
 
     async def take_turn(self, done: Try, origin: str) -> None:

@@ -6,12 +6,13 @@ That is the task's `origin`. It matters only between equal operations of tasks t
 import inspect
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import Any
 
 import trio
 
-from ...aio.tasks import Task, birth_of, coroutine_of, parent_of
+from ...aio.tasks import Task, birth_of, coroutine_of, current_task, parent_of
 from ...core import values
 from ...core.errors import CallerError
 from ...core.values import Json
@@ -36,17 +37,24 @@ class Strand:
     def given(self, seq: int) -> None:
         if not self.owner:
             self.origin, self.fresh = str(seq), False
+            _last_given.set((id(current_task()), seq))
+
+
+# Which task was last given which outcome, as the tasks that it then starts inherit it.
+_last_given: ContextVar[tuple[int, int]] = ContextVar("turn_kernel_last_given", default=(0, 0))
 
 
 def label(task: Task, owner: Task | None) -> str:
-    """Of the functions and arguments with which `task`, and those between it and `owner`, were started."""
-    return "t" + values.digest([_beginning(each) for each in _ancestry(task, owner)])[:10]
-
-
-def _ancestry(task: Task, owner: Task | None) -> Iterator[Task]:
+    """Of the function and arguments that `task` began with, and its parents up to one that is known."""
+    known, seq = _last_given.get()
+    parts: list[Json] = []
     while task is not owner and (parent := parent_of(task)) is not None:
-        yield task
+        if parts and id(task) == known:
+            parts.append(seq)
+            break
+        parts.append(_beginning(task))
         task = parent
+    return "t" + values.digest(parts)[:10]
 
 
 def _beginning(task: Task) -> Json:
