@@ -100,6 +100,7 @@ async def nested(run, turn, acts):
 
 @shape
 async def swallowing(run, turn, acts):
+    run.deaf = running() is Asyncio
     for function in acts:
         with suppress(BaseException):
             await function(turn)

@@ -18,7 +18,7 @@ def check(ledger):
     for run in ledger.runs:
         if not run.live:
             expect(not run.waiting, "P4", f"turn {run.story.id} was never woken from {run.waiting}")
-            expect(run.lingering, "P3", f"turn {run.story.id} is over, and its agent goes on")
+            expect(run.lingering or run.deaf, "P3", f"turn {run.story.id} is over, and its agent goes on")
     _check_caps(ledger)
 
 
@@ -30,7 +30,7 @@ def _check_running(ledger, story):
         if run.attempt == 1 and not _crowded(ledger, story):  # A replay may pause, for the order or a cancel.
             _check_waiting(ledger, story, run)
     elif not view.live:
-        on_trial = story.cut_offs >= 2 and any(other.story.alone for other in ledger.runs)
+        on_trial = story.cut_offs >= 2  # Suspects run one at a time.
         expect(
             on_trial or _crowded(ledger, story), "P8", f"turn {story.id} was cut off, and does not restart"
         )

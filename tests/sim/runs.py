@@ -28,6 +28,7 @@ class Run:
         self.waiting = set()
         self.calling, self.tools = set(), set()  # By place, and by id.
         self.lingering = 0
+        self.deaf = False  # Whether it may have swallowed the only cancel that it will get.
         self.model_failed = False
         self.replies = 0
 

@@ -213,7 +213,7 @@ class World:
         expect = self.ledger.expect
         for subscriber in self.subscribers:
             subscriber.resume()
-        for _ in range(CLOSING_ROUNDS):
+        for round in range(CLOSING_ROUNDS):
             self.heal()
             self.run()
             if self.calm and not (self.ledger.unfinished() or self.lingering):
@@ -225,10 +225,11 @@ class World:
                 release.set()
             for story, wait in (signals := [each for each in self.open_waits() if each[1].name]):
                 self.signal(story, wait.name)
-            if not (asks or lingering or signals) or not self.calm:
+            if not (asks or lingering or signals) or not self.calm or round % 4 == 3:
                 self._wait_for_work()
         else:
             expect(False, "progress", f"turns {[story.id for story in self.ledger.unfinished()]} never end")
+        self.sim.advance(2)  # For agents that have swallowed a cancel.
         self.run()
         self.hang_up()
         for node in self.nodes:
