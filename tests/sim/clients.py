@@ -149,6 +149,18 @@ async def look(ledger, session, limit):
             _check_record(ledger, record)
 
 
+async def survey(ledger, k):
+    """The store's indexes, which span sessions."""
+    began = len(ledger.story)
+    asks, waiting = await k.asks(), await k.sessions(status="waiting")
+    if len(ledger.story) == began:
+        true = {(story.session, id) for story in ledger.unfinished() for id in story.view.open_asks}
+        listed = {(ask.session, ask.id) for ask in asks}
+        ledger.expect(listed == true, "P4", f"the inbox has {listed}, not {true}")
+        names = {info.name for info in waiting}
+        ledger.expect(names == {name for name, _ in true}, "P4", f"{names} are listed as waiting, on {true}")
+
+
 async def wait(ledger, session, story):
     record = await session.wait(story.id)
     ledger.expect(story.view.ending, "P6", f"the wait for {story.id} is over, and the turn is not")

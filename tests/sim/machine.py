@@ -144,7 +144,7 @@ class OneKernel:
 
     @rule(
         name=sessions,
-        what=("look", "wait", "misbehave", "revoke", "fork", "intrude", "hang up"),
+        what=("look", "wait", "misbehave", "revoke", "fork", "survey", "intrude", "hang up"),
         pick=picks,
         pace=paces,
     )
@@ -152,8 +152,8 @@ class OneKernel:
         stories = list(self.ledger.stories.values())
         if what in ("look", "misbehave", "revoke"):
             self.world.client(name, getattr(clients, what), pick)
-        elif what == "intrude":
-            self.world.intrude(name)
+        elif what in ("survey", "intrude"):
+            getattr(self.world, what)(name)
         elif what == "hang up" and self.world.requests:
             recent(list(self.world.requests), pick // 4).cancel()
         elif what in ("wait", "fork") and stories:

@@ -20,7 +20,7 @@ class SqliteWorld(World):
     def __init__(self, seed, **options):
         super().__init__(seed, **options)
         self._undo = ExitStack()
-        self._undo.enter_context(mock.patch.object(Worker, "run", _in_place))
+        self._undo.enter_context(mock.patch.multiple(Worker, run=_in_place, _work=lambda *args: None))
         path = Path(self._undo.enter_context(TemporaryDirectory())) / "sessions.db"
         self.sim.store = self.sim.run(open_store, path)
 

@@ -104,6 +104,9 @@ class RemoteWorld(World):
             self._sessions[name] = await self.remote.session(name, agent=AGENTS.get(name))
         return self._sessions[name]
 
+    def kernel_of(self, node):
+        return self.remote
+
     def check_refusal(self, node, error):
         if isinstance(error, kernel.Unreachable):
             patient = self.sim.now() - self._calm_at >= PATIENCE

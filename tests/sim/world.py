@@ -136,6 +136,13 @@ class World:
         options = {"who": who, "waits_for": lambda: ask.checked and ask_id in story.view.open_asks}
         self.client(story.session, clients.answer, story, ask_id, value, always, **options)
 
+    def survey(self, name):
+        node = self.boot()
+        self.request(name, lambda session: clients.survey(self.ledger, self.kernel_of(node)))
+
+    def kernel_of(self, node):
+        return node.kernel
+
     def wait(self, story):
         self.client(story.session, clients.wait, story, waits_for=lambda: not story.view.ending)
 
