@@ -221,6 +221,8 @@ async def test_a_request_over_the_web_servers_own_limit_fails_and_is_not_sent_fo
 
 async def test_an_event_is_encoded_once_however_many_watch_it(autojump_clock, monkeypatch):
     encoded, encode = [], encoding.event_to_json
+    monkeypatch.setattr(encoding, "KEPT_EVENTS", 10**6)  # Earlier tests may have nearly filled it.
+    monkeypatch.setattr(encoding, "KEPT_BYTES", 10**9)
     monkeypatch.setattr(encoding, "event_to_json", lambda event: encoded.append(event) or encode(event))
     async with relayed() as (k, relay):
         sessions, client = [await k.session(name) for name in "abc"], await relay.raw()

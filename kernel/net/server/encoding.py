@@ -1,44 +1,40 @@
 """Events for the wire, encoded once for all of a session's subscribers, who wake with the same ones."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import orjson
 
 from ...core.codec import event_to_json
 from ...core.events import Event
 
-KEPT_BATCHES = 128
+KEPT_EVENTS = 512
 KEPT_BYTES = 1024 * 1024
 
 
 class _Recent:
-    def __init__(self, encode: Callable[[Sequence[Event]], bytes]) -> None:
-        self._encode = encode
-        # By the identity of the last event, which the entry keeps alive.
-        self._batches: dict[int, tuple[Sequence[Event], bytes]] = {}
+    def __init__(self) -> None:
+        # By the event's identity, which its entry keeps alive.
+        self._events: dict[int, tuple[Event, bytes]] = {}
         self._bytes = 0
 
-    def encode(self, events: Sequence[Event]) -> bytes:
-        known = self._batches.get(key := id(events[-1]) if events else 0)
-        if known and len(known[0]) == len(events) and all(map(operator.is_, known[0], events)):
+    def encode(self, event: Event) -> bytes:
+        if known := self._events.get(id(event)):
             return known[1]
-        data = self._encode(events)
-        if len(self._batches) >= KEPT_BATCHES or self._bytes > KEPT_BYTES:
-            self._batches.clear()
+        if len(self._events) >= KEPT_EVENTS or self._bytes > KEPT_BYTES:
+            self._events.clear()
             self._bytes = 0
-        self._batches[key] = events, data
+        data = orjson.dumps(event_to_json(event))
+        self._events[id(event)] = event, data
         self._bytes += len(data)
         return data
 
 
-def _array(events: Sequence[Event]) -> bytes:
-    return orjson.dumps([event_to_json(event) for event in events])
+_encode = _Recent().encode
 
 
-def _server_sent(events: Sequence[Event]) -> bytes:
-    return b"".join([b"id: %d\ndata: %b\n\n" % (e.seq, orjson.dumps(event_to_json(e))) for e in events])
+def as_array(events: Sequence[Event]) -> bytes:
+    return b"[%b]" % b",".join(map(_encode, events))
 
 
-as_array = _Recent(_array).encode
-as_server_sent = _Recent(_server_sent).encode
+def as_server_sent(events: Sequence[Event]) -> bytes:
+    return b"".join([b"id: %d\ndata: %b\n\n" % (event.seq, _encode(event)) for event in events])
