@@ -181,6 +181,7 @@ __all__ = [
 
 # Loaded on first use, so that a program pays only for the parts that it needs.
 if TYPE_CHECKING:
+    from . import adapters as adapters
     from . import models as models
     from . import smooth as smooth
     from . import testing as testing
@@ -206,6 +207,6 @@ else:
     def __getattr__(name: str) -> object:
         if name in _LAZY:
             return getattr(import_module(_LAZY[name], __name__), name)
-        if name in ("models", "smooth", "testing"):
+        if name in ("adapters", "models", "smooth", "testing"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
