@@ -74,7 +74,8 @@ class Tries:
     def open(self, new: Try) -> None:
         old = self.latest.get(new.id)
         self.loose.pop(new.id, None)
-        self.loose.pop(new.effect_id, None)
+        if new.inner and new.effect_id != new.id:
+            self.loose = {id: each for id, each in self.loose.items() if each.inner != new.inner}
         if old is not None and old.ending in (None, "finished"):
             # Continued after a restart, or asked again because its answer no longer fits.
             old.content, old.ending, old.outcome = new.content, None, None
