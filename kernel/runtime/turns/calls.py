@@ -155,7 +155,10 @@ class CallRun:
         with ExitStack() as thread:
             # Before the start, so that a call that is cut off while it waits here is only skipped.
             for places in (attempt.own_threads, attempt.facilities.threads.places):
-                await places.acquire()
+                if places.value:
+                    places.acquire_nowait()  # Yielding would put its start in a commit of its own.
+                else:
+                    await places.acquire()
                 thread.callback(places.release)
             return await self._run(partial(self._in_thread, function, thread.close), corrected, apart)
 
