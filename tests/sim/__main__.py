@@ -1,6 +1,7 @@
 """python -m tests.sim [--steps N]"""
 
 import argparse
+import gc
 import secrets
 import sys
 import time
@@ -44,6 +45,8 @@ def show(name, seed):
 
 
 def run(args):
+    gc.freeze()  # Collecting would otherwise take an eighth of the time.
+    gc.set_threshold(20_000)
     steps, began = 0, time.process_time()
     for seed, name in enumerate(cycle([args.machine] if args.machine else ROTA), args.seed):
         if steps >= args.steps:

@@ -102,8 +102,10 @@ async def nested(run, turn, acts):
 async def swallowing(run, turn, acts):
     run.deaf = running() is Asyncio
     for function in acts:
-        with suppress(BaseException):
+        try:
             await function(turn)
+        except BaseException as error:
+            run.dropped |= not isinstance(error, Boom)
 
 
 @shape

@@ -13,7 +13,7 @@ def check(ledger):
             id for id, view in checker.turns.items() if (view.accepted.due or 0) < ledger.now() - 0.002
         ]:
             scheduled = checker.turns[due[0]].accepted.due is not None
-            crowded = any(_crowded(ledger, ledger.stories[id]) for id in due)
+            crowded = any(_crowded(ledger, ledger.stories[id]) for id in checker.turns)
             expect(crowded, "P11" if scheduled else "P3", f"session {session}'s queue is held up")
     for run in ledger.runs:
         if not run.live:

@@ -29,13 +29,14 @@ class Run:
         self.calling, self.tools = set(), set()  # By place, and by id.
         self.lingering = 0
         self.deaf = False  # Whether it may have swallowed the only cancel that it will get.
+        self.dropped = False  # Whether it has outlived its seal. A turn that goes dormant logs none.
         self.model_failed = False
         self.replies = 0
 
     @property
     def live(self):
         view = self.story.view
-        return self.node.state != "down" and view.live and view.attempts == self.attempt
+        return self.node.state != "down" and view.live and view.attempts == self.attempt and not self.dropped
 
     @property
     def at_work(self):
