@@ -1,8 +1,10 @@
 """The application's own pools, in tools, steps and services; and our Trio parts in an asyncio program."""
 
 import asyncio
+import gc
 import os
 import sys
+import warnings
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -14,7 +16,7 @@ import sqlalchemy
 from sqlalchemy.ext.asyncio import create_async_engine
 
 import kernel
-from kernel.models import Scripted, ToolCall
+from kernel.models import OpenAI, Scripted, ToolCall
 from tests import postgres
 from tests.aio.test_promises import session_of
 from tests.processes.support import HERE, Reports, alive
@@ -22,15 +24,16 @@ from tests.runtime.agents import run
 from tests.support import first
 
 
-@asynccontextmanager
-async def web_server():
-    async def answer(request):
-        if request.query["hang"] == "True":
-            await asyncio.Event().wait()
-        return aiohttp.web.Response(text="7")
+async def seven(request):
+    if request.query["hang"] == "True":
+        await asyncio.Event().wait()
+    return aiohttp.web.Response(text="7")
 
+
+@asynccontextmanager
+async def web_server(answer=seven):
     app = aiohttp.web.Application()
-    app.router.add_get("/", answer)
+    app.router.add_route("*", "/{path:.*}", answer)
     runner = aiohttp.web.AppRunner(app, handler_cancellation=True)
     await runner.setup()
     try:
@@ -201,3 +204,36 @@ async def test_an_acp_agent(reports, tmp_path):
     async with session_of(agent, roots=tmp_path) as session:
         record = await run(session, "say('hello'); end()")
     assert (record.error, record.text) == (None, "hello")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_stop_during_a_models_stream_leaves_nothing_for_asyncio_to_finalise(own_client):
+    from openai import AsyncOpenAI  # It takes a second to import.
+
+    hung_up, abandoned = asyncio.Event(), []
+
+    async def stream(request):
+        response = aiohttp.web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(b'data: {"choices": [{"index": 0, "delta": {"content": "Well"}}]}\n\n')
+        try:
+            await asyncio.Event().wait()
+        finally:
+            hung_up.set()
+
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(
+        finalizer=lambda generator: hooks.finalizer(abandoned.append(generator) or generator)
+    )
+    async with web_server(stream) as url, AsyncOpenAI(base_url=url, api_key="key") as client:
+        model = OpenAI("model", **{"client": client} if own_client else {"base_url": url, "api_key": "key"})
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            async with session_of(kernel.Assistant(model)) as session:
+                turn_id = await session.send("go")
+                await first(session, kernel.TextAdded, text="Well")
+                await session.cancel(turn_id)
+                await hung_up.wait()
+            gc.collect()
+    assert not [each for each in warned if "Async generator" in str(each.message)]
+    assert not [each for each in abandoned if "/kernel/" in each.ag_code.co_filename]
