@@ -1,41 +1,42 @@
 """Waiting that needs no crossing, for code that is otherwise plain and so runs on either side."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable
+from typing import Any
 
 import trio
+from trio.lowlevel import in_trio_task
 
 
 class Wakeup:
     """`wake` ends the waits that have begun. Later ones wait for the next."""
 
-    __slots__ = ("_sleepers",)
+    __slots__ = ("_on_asyncio", "_on_trio")
 
     def __init__(self) -> None:
-        self._sleepers: tuple[Callable[[], object], ...] = ()
+        self._on_trio: trio.Event | None = None
+        self._on_asyncio: Any = None
 
     def wake(self) -> None:
-        sleepers, self._sleepers = self._sleepers, ()
-        for wake in sleepers:
-            wake()
+        if self._on_trio is not None:
+            self._on_trio.set()
+        if self._on_asyncio is not None:
+            self._on_asyncio.set()
+        self._on_trio = self._on_asyncio = None
 
-    async def wait(self) -> None:
-        if trio.lowlevel.in_trio_task():
-            event = trio.Event()
-            wake, wait = event.set, event.wait
+    def wait(self) -> Awaitable[object]:
+        if in_trio_task():
+            event = self._on_trio = trio.Event() if self._on_trio is None else self._on_trio
         else:
             import asyncio
 
-            other = asyncio.Event()
-            wake, wait = other.set, other.wait  # type: ignore[assignment]
-        self._sleepers += (wake,)
-        try:
-            await wait()
-        except BaseException:
-            self._sleepers = tuple(each for each in self._sleepers if each is not wake)
-            raise
+            event = self._on_asyncio = self._on_asyncio or asyncio.Event()
+        return event.wait()
 
 
-async def checkpoint_if_cancelled() -> None:
+def checkpoint_if_cancelled() -> Awaitable[None]:
     """asyncio has no such thing: it cancels a task only where that waits."""
-    if trio.lowlevel.in_trio_task():
-        await trio.lowlevel.checkpoint_if_cancelled()
+    return trio.lowlevel.checkpoint_if_cancelled() if in_trio_task() else _nothing()
+
+
+async def _nothing() -> None:
+    pass
