@@ -70,7 +70,7 @@ class Guest:
         """asyncio has been handed something, and is likely to answer within that many ticks."""
 
     def release(self, visitor: Visitor) -> None:
-        del self.visitors[visitor]
+        self.visitors.pop(visitor, None)
         visitor.finish()
 
     def detach(self) -> None:
@@ -109,7 +109,7 @@ class _OwnRun(Guest):
         (await self.over).unwrap()
 
     def release(self, visitor: Visitor) -> None:
-        if len(self.visitors) > 1:
+        if len(self.visitors) > 1 or visitor not in self.visitors:
             super().release(visitor)
         else:
             self.unneeded.set()  # It finishes after Trio has, since the loop may close straight away.

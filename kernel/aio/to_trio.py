@@ -44,19 +44,20 @@ class _Waiter(asyncio.Future[None]):
 class Crossing(Generic[T]):
     """A Trio task that works for an asyncio task. It has no `result` if it was cancelled."""
 
+    @trio.lowlevel.enable_ki_protection
     def __init__(self, guest: Guest, function: Callable[[], Awaitable[T]], owned: bool) -> None:
         self.scope = trio.CancelScope()
         self.result: outcome.Outcome[T] | None = None
         self.finished = False
         self._guest = guest
         self._waiter: _Waiter | None = None
-        guest.visitors[self] = None
         name, caller = getattr(function, "func", function), asyncio.current_task()
         caller = stand_ins.get(caller, caller)
         if owned and (nursery := owning_nursery()) is not None:
             nursery.start_soon(self._run, function, caller, name=name)
         else:
             trio.lowlevel.spawn_system_task(self._run, function, caller, name=name, context=copy_context())
+        guest.visitors[self] = None  # Last, or a second Ctrl-C could leave the guest waiting for no task.
 
     async def _run(self, function: Callable[[], Awaitable[T]], caller: Task) -> None:
         task = trio.lowlevel.current_task()

@@ -25,11 +25,12 @@ class Wakeup:
 
     def wait(self) -> Awaitable[object]:
         if in_trio_task():
-            event = self._on_trio = trio.Event() if self._on_trio is None else self._on_trio
-        else:
-            import asyncio
+            if self._on_trio is None:
+                self._on_trio = trio.Event()
+            return self._on_trio.wait()
+        import asyncio
 
-            event = self._on_asyncio = self._on_asyncio or asyncio.Event()
+        event = self._on_asyncio = self._on_asyncio or asyncio.Event()
         return event.wait()
 
 
