@@ -1,6 +1,7 @@
 """The Trio run that lives on an asyncio loop. A thread can hold only one, so all of its kernels share it."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -15,6 +16,9 @@ from . import task_factory
 from .state import Side, this_thread
 
 T = TypeVar("T")
+
+# A second Ctrl-C is raised wherever it lands, which may leave Trio unable to finish.
+INTERRUPTED_SECONDS = 3.0
 
 
 class Visitor(Protocol):
@@ -120,8 +124,12 @@ class _OwnRun(Guest):
                 callback()
             for visitor in list(self.visitors):
                 visitor.tear_down()
+            if isinstance(sys.exception(), KeyboardInterrupt | SystemExit):
+                self.loop.call_later(INTERRUPTED_SECONDS, self._end, outcome.Value(None))
 
     def _end(self, result: outcome.Outcome[None]) -> None:
+        if self.ended:
+            return
         self.detach()
         self.over.set_result(result)
         while self.visitors:

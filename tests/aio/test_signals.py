@@ -39,3 +39,29 @@ def test_a_signal_leaves_the_turn_to_restart(tmp_path, how, number):
     assert "ExceptionGroup" not in errors
     again = subprocess.run(command, **options, timeout=60)
     assert (again.stdout, again.stderr) == ("completed done 2\n", "")
+
+
+@slow
+def test_a_second_ctrl_c_that_stops_trios_ticks_does_not_keep_the_program_alive():
+    code = """if True:
+        import asyncio, kernel
+
+        class Loop(asyncio.SelectorEventLoop):
+            armed = False
+
+            def call_soon(self, callback, *args, **options):
+                if self.armed and getattr(callback, "__name__", "") == "guest_tick":
+                    self.armed = False
+                    raise KeyboardInterrupt
+                return super().call_soon(callback, *args, **options)
+
+        async def main():
+            async with kernel.open_kernel(lambda turn: turn.say("x"), store=":memory:") as k:
+                asyncio.get_running_loop().armed = True
+                await k.session()
+
+        with asyncio.Runner(loop_factory=Loop) as runner:
+            runner.run(main())
+    """
+    done = subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True, timeout=60)
+    assert done.returncode == -signal.SIGINT
