@@ -11,6 +11,7 @@ from attrs import evolve
 
 from kernel.core import answers, endings, waits
 from kernel.core import events as e
+from kernel.core.fold import SessionState
 from kernel.core.replay import Replay
 from kernel.runtime.places import Places
 from kernel.runtime.reading.subscriptions import LogSubscription
@@ -264,6 +265,11 @@ def a_finished_call_reruns(real, replay, visit, op, patient):
 @bug("P7", Replay.repeats)
 def a_call_that_was_cut_off_is_repeated_without_asking(real, replay, op):
     return None
+
+
+@bug("P7", SessionState.doubts_for)
+def a_queued_turn_repeats_a_call_that_was_cut_off(real, state, turn):
+    return []
 
 
 @bug("value", Replay.match)

@@ -44,6 +44,7 @@ class Ledger:
         self.deposed = set()  # Nodes that may have lost sessions without knowing it.
         self.owed = defaultdict(list)
         self._next = {}
+        self._interrupted, self._undone = defaultdict(list), defaultdict(list)  # Calls, by session.
 
     def expect(self, holds, promise, problem):
         if not holds:
@@ -93,6 +94,9 @@ class Ledger:
             self.started[session] = [id for id in self.started[session] if id not in event.turns]
             for id in event.turns:
                 self.stories[id].rewound = True
+                self._undone[session] += [
+                    call.opened for call in self.stories[id].view.calls.values() if call.starts
+                ]
             for (name, mark), message in list(self.messages.items()):
                 became = getattr(message, "message_id", None)
                 if name == session and (became if became in self.stories else message.turn_id) in event.turns:
@@ -144,6 +148,8 @@ class Ledger:
                     self.expect(given, "P4", f"ask {event.ask_id} was {event.outcome}, but nobody said so")
             case e.StepRecorded() | e.CallEnded(status="completed" | "failed" | "denied"):
                 story.progressed, story.stalls = True, 0
+            case e.CallEnded(status="interrupted"):
+                self._interrupted[story.session].append((event.seq, story.view.calls[event.call_id].opened))
             case e.TrialEnded():
                 story.alone = False
 
@@ -190,6 +196,9 @@ class Ledger:
             self.expect(in_order, "P1", f"turn {story.id} passed turn {oldest} in the queue")
         if event.attempt == 1:
             self.started[story.session].append(story.id)
+            sent = story.view.accepted.sent or story.view.accepted.seq
+            story.doubts = self._undone.pop(story.session, [])
+            story.doubts += [call for seq, call in self._interrupted[story.session] if seq > sent]
         story.node, story.text, story.alone = node, "", event.alone
         story.progressed = story.roused = story.asleep = False
 

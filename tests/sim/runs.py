@@ -120,6 +120,12 @@ class Run:
             self.expect(id not in earlier, "P7", f"call {id} runs a second time")
             unknown = any(story.view.calls[other].status == "interrupted" for other in earlier)
             self.expect(approved or not unknown, "P7", f"call {id} repeats one whose outcome is unknown")
+            doubted = any(
+                (old.name, old.args) == (call.opened.name, call.opened.args) for old in story.doubts
+            )
+            self.expect(
+                approved or earlier or not doubted, "P7", f"call {id} repeats an earlier turn's, unasked"
+            )
             story.unapproved[place] += not unknown
             self.expect(story.unapproved[place] <= times, "P7", f"call {id} repeats a finished one")
         earlier.append(id)

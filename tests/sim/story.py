@@ -23,6 +23,7 @@ class Story:
         self.unread, self.read = [], []
         self.signals, self.deadlines = {}, {}
         self.allowed = set()  # The tools that have needed no approval at some time in its life.
+        self.doubts = []  # The calls of earlier turns that its sender could not know of.
         self.text = ""
         self.may_cancel = self.rewound = False
         self.asleep = False  # Whether it has been seen out of memory since its last start.

@@ -68,7 +68,7 @@ class Attempt:
             self._view.refused(address, op)
             raise
         stored = op.kind in WAITED_FOR and not op.options.get("hasty") and not isinstance(value, dict)
-        self._view.outcome(address, value, stored=stored, ordered=op.kind != "inbox")
+        self._view.outcome(address, value, stored=stored, ordered=op.kind not in ("inbox", "metadata"))
         return value
 
     async def _retry(self, op, at, operation, errors=HANDLED):
@@ -257,6 +257,12 @@ class Attempt:
 
     async def _inbox(self, op, at):
         return await self._observe(op, at, at.turn.inbox)
+
+    async def _metadata(self, op, at):
+        async def read():
+            return at.turn.session_metadata
+
+        return await self._observe(op, at, read)
 
     async def _sleep(self, op, at):
         due = self._witness.due(at.path + op.name, op.options["seconds"])

@@ -92,6 +92,8 @@ class Play:
             name = random.choice(names)
             witness.awaited.pop(name, None)
             self._start("signal", name, next(witness.numbers))
+        elif chance > 0.95:
+            self._start("update", metadata=next(witness.numbers))
         elif chance > 0.72 or not asks:
             long = 0.1 if self.steps < 100 else 0.5
             self._pass(
@@ -121,7 +123,10 @@ class Play:
             return self._random.choice((self._node.crash, self._deploy))()
         willing = self._random.random() < 0.75
         number = next(self.witness.numbers) if willing else None
-        self._start("answer", ask.ask_id, willing if ask.kind == "confirmation" else number)
+        options = {} if willing else {"reason": "not today"}
+        if ask.purpose and willing and self._random.random() < 0.2:
+            options["args"] = self.witness.turn.calls[ask.call_id].opened.args | {"amount": 1000 + number}
+        self._start("answer", ask.ask_id, willing if ask.kind == "confirmation" else number, **options)
 
     def _fault(self):
         random = self._random

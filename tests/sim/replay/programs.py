@@ -8,7 +8,17 @@ from itertools import count
 from typing import NamedTuple
 
 TOOLS = ("plain", "plain", "confirmed", "idempotent", "timed", "failing", "unsure", "lossy", "unstorable")
-LEAVES = ("call",) * 4 + ("step", "step", "confirm", "ask", "inbox", "sleep", "wait_for", "call_all")
+LEAVES = ("call",) * 4 + (
+    "step",
+    "step",
+    "confirm",
+    "ask",
+    "inbox",
+    "sleep",
+    "wait_for",
+    "call_all",
+    "metadata",
+)
 NESTS = ("step", "step", "tool", "agent")
 SHAPES = ("parallel", "parallel", "twins", "pool", "race", "timeout", "timeout", "insist", "loop")
 # Some are equal, so that a timeout and a result fall in one instant.
@@ -107,7 +117,7 @@ class Writer:
                 return self._op(kind, seconds=self._pick((0.3, 0.5, 100, 3 * 86400)))
             case "wait_for":
                 return self._op(kind, seconds=self._pick((0, 0.5, 100)))
-            case "inbox":
+            case "inbox" | "metadata":
                 return self._op(kind)
         return self._op(kind, keyed=keyed, seconds=self._pick((0, 0, 0, 0.5, 100)))
 
@@ -151,9 +161,11 @@ class Writer:
         )
 
     def _runner(self, depth):
-        """An empty inbox answers at once, so which of two such runners wins is the scheduler's choice."""
+        """Of two runners that need not wait for anything, the scheduler picks the winner."""
         ops = self._some(self._recorded, depth, True, most=2)
-        return self._op("series", [self._leaf("call") if op.kind == "inbox" else op for op in ops])
+        return self._op(
+            "series", [self._leaf("call") if op.kind in ("inbox", "metadata") else op for op in ops]
+        )
 
     def deploy(self, program):
         """An edit's name, and the program after it."""
