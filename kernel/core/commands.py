@@ -39,7 +39,7 @@ class Send:
         if self.metadata is not None:
             values.encode(self.metadata, "the metadata", limits.note_bytes)
         if self.at is not None:
-            values.check_seconds(self.at, "at")
+            values.check_time(self.at, "at")
             if self.if_busy != "queue":
                 raise InvalidInput(
                     f"a message with `at` waits in the queue, so if_busy cannot be {self.if_busy!r}"

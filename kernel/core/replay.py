@@ -110,6 +110,7 @@ class Replay:
         self.present: set[Try] = set()  # Tries whose task is now waiting for their outcome.
         self.queued: set[Try] = set()  # Calls that wait behind others of the same model's reply.
         self._ran: dict[Try, list[Try]] = {}  # For each unmet try, the tools that had begun in it.
+        self._skipped: list[Try] = []  # The tools that had begun inside what was given back whole.
         self._line: list[tuple[int, int, Try]] = []  # A heap of outcomes that are yet to be handed over.
         self._tickets = count()
         self._lined_up = len(tries.ended)
@@ -172,7 +173,7 @@ class Replay:
             if not candidates[origin]:
                 del candidates[origin]
             self.unmet.discard(found)
-            self._ran.pop(found, None)
+            self._skipped += (each for each in self._ran.pop(found, ()) if each is not found)
             if found.ending is not None:
                 return "give back", found
             return "unknown" if found.started and not op.repeatable else "resume", found
@@ -269,6 +270,8 @@ class Replay:
             if patient:
                 return "wait"
             self.unmet.clear()
+            # Off its old path, the agent may have moved one of those out of its step.
+            self._ran.update((each, [each]) for each in op.equals(self._skipped))
             if any(self.missed_calls()):
                 return "divergence"
         return "repeat" if self.repeats(op) else "run"

@@ -67,6 +67,12 @@ def check_seconds(seconds: object, what: str) -> float:
     return seconds
 
 
+def check_time(seconds: object, what: str) -> float:
+    """Like `check_seconds`, where any time in the past means now."""
+    past = isinstance(seconds, int | float) and -1e12 < seconds < 0
+    return check_seconds(0 if past else seconds, what)
+
+
 def _simpler(value: Any) -> object:
     """What to store for a value that orjson has no form for. A tool may return what it may take."""
     if is_model(type(value)):

@@ -554,3 +554,26 @@ async def test_a_job_and_its_own_tasks_move_to_another_worker_without_a_stall(ma
 
     ((one, _), (two, seconds)), _ = await twice(machine, work)
     assert one == two and seconds < 1
+
+
+@pytest.mark.parametrize(("amount", "purposes"), [(5, ["divergence"]), (6, [None])])
+async def test_a_call_that_is_moved_out_of_a_step_is_not_repeated_unasked(
+    machine, autojump_clock, amount, purposes
+):
+    ledger = []
+
+    async def old(turn):
+        await turn.step("pay", lambda: turn.call(refund_tool(ledger), {"amount": 5}))
+        await turn.confirm("Done?")
+
+    async def new(turn):
+        await turn.step("pay", lambda: None)
+        await turn.call(refund_tool(ledger), {"amount": amount})
+        await turn.confirm("Done?")
+
+    async with machine.boot(old) as session:
+        await session.send("go")
+    async with machine.boot(new) as session:
+        await session.send("wake up", if_busy="steer")
+        assert [ask.purpose for ask in (await settled(session, 30)).asks] == purposes
+    assert ledger.count(5) == 1

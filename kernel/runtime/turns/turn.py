@@ -245,8 +245,7 @@ class Turn(AdapterMethods):
     @aio.on_trio
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
         """Wait that long from the first time that the turn gets here, whatever restarts come between."""
-        past = isinstance(seconds, int | float) and seconds < 0
-        seconds = values.check_seconds(0 if past else seconds, "a sleep")
+        seconds = values.check_time(seconds, "a sleep")
         await waits.wait(await self._site(), None, seconds, key, None, None)
 
     @aio.on_trio
@@ -262,7 +261,7 @@ class Turn(AdapterMethods):
         """The value of a signal from the operator, anyone with `role`, or `principal`; or `WaitExpired`."""
         values.check_name(name, "the signal's name")
         if timeout is not None:
-            values.check_seconds(timeout, "the timeout")
+            timeout = values.check_time(timeout, "the timeout")
         senders = _name_or_none(role, "the role"), _name_or_none(principal, "the principal")
         if (signal := await waits.wait(await self._site(), name, timeout, key, *senders)) is None:
             raise WaitExpired(f"the signal {name!r} did not come in time")
