@@ -3,20 +3,22 @@
 import argparse
 from pathlib import Path
 
-from . import chart, postgres, tables, websocket
+from . import chart, model, postgres, standard, tables
 
 PARTS = {
-    "turns": tables.turns,
-    "websocket": websocket.rows,
-    "postgres": postgres.rows,
+    "model": model.rows,
+    "providers": model.provider_rows,
+    "streams": model.stream_rows,
+    "standard": standard.rows,
+    "dormancy": tables.dormancy,
     "scale": tables.scale,
-    "endurance": tables.endurance,
+    "postgres": postgres.rows,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", action="append", choices=PARTS, help="repeat it for more; by default, all")
 parser.add_argument("--wide", action="store_true", help="instead, time every other feature at two sizes")
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=1, help="take the median of this many runs")
 parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios to peers, as SVG")
 args = parser.parse_args()
 

@@ -1,28 +1,25 @@
-"""A bar for each rate that was measured against a peer."""
+"""A bar for each CPU time and rate that was measured against a peer."""
 
 from collections.abc import Iterable
 from html import escape
 
-from .tables import Row
+from .harness import Row
 
-LABELS, BARS, LINE = 520, 300, 24
+LABELS, BARS, LINE = 560, 300, 24
 
 
 def draw(rows: Iterable[Row]) -> str:
     bars = [
-        (
-            f"{measure.replace('turns a second, ', '')}, against {peer.partition('(')[2][:-1]}",
-            float(ratio[:-1]),
-        )
-        for measure, _, peer, ratio in rows
-        if "turns a second" in measure and ratio.endswith("x")
+        (measure, float(ratio[:-1]))
+        for measure, _, _, ratio in rows
+        if measure.startswith(("Model", "Standard")) and ("CPU" in measure or "turns a second" in measure)
     ]
     unit, height = BARS / max(ratio for _, ratio in bars), LINE * (len(bars) + 2)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{LABELS + BARS + 60}" height="{height}"'
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="20" font-weight="bold">Turns a second, as a multiple of the peer (dashed)</text>',
+        '<text x="10" y="20" font-weight="bold">How many times better than the best peer (dashed)</text>',
     ]
     for number, (label, ratio) in enumerate(bars, 2):
         y, width = LINE * number, round(ratio * unit)

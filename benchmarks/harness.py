@@ -14,6 +14,8 @@ OURS = sys.executable
 PEERS = os.environ.get("BENCH_PEERS_PYTHON", str(ROOT / ".venv-peers/bin/python"))
 
 Figures = dict[str, float]
+# A measure, our figure, what it is compared with, and the ratio.
+Row = tuple[str, str, str, str]
 
 
 def command(python: str, module: str, *words: object, **options: object) -> list[str]:

@@ -1,4 +1,4 @@
-"""turn-kernel and its peers on one throwaway PostgreSQL, and what a turn costs that database."""
+"""turn-kernel and DBOS on one throwaway PostgreSQL, and what a turn costs that database."""
 
 import os
 import statistics
@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import trio
@@ -15,12 +14,12 @@ import kernel
 from tests.postgres import Server, query
 from tests.support import until
 
-from .harness import OURS, PEERS, Figures, command, interleave, measure, server
+from .harness import OURS, PEERS, Figures, Row, command, interleave, measure, server
 from .postgres_handover import handover
-from .workload import cpu_seconds
+from .workload import TOKEN, cpu_seconds
 
 SESSIONS = 100
-ASKS = 500
+ASKS = 200
 DORMANT = 100_000
 # A Python with another release installed, to compare streaming with.
 EARLIER = os.environ.get("BENCH_EARLIER_PYTHON")
@@ -28,12 +27,9 @@ EARLIER = os.environ.get("BENCH_EARLIER_PYTHON")
 _LOAD = {"nodes": 2, "sessions": 100, "turns": 2, "tokens": 500, "rate": 100, "spread": 1}
 _SHORT = _LOAD | {"turns": 5, "tokens": 50, "rate": 50}
 STREAMS = {
-    "100 streams of 1 s, in step": _SHORT | {"spread": 0},
     "100 streams of 1 s": _SHORT,
     "100 streams of 5 s": _LOAD,
-    "400 streams of 5 s": _LOAD | {"sessions": 400, "tokens": 250, "rate": 50},
 }
-TOKEN = "a token for the benchmark"
 
 _COUNTERS = """
 SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint, pg_current_wal_lsn() - '0/0',
@@ -102,7 +98,7 @@ def streamed(database: Server, python: str, load: dict[str, int]) -> Figures:
     return {"cpu": (cpu_after - cpu) / turns, "wal": (wal_after - wal) / turns, "bytes": float(size) / turns}
 
 
-def streaming_rows(database: Server, rounds: int) -> Iterator[tuple[str, str, str, str]]:
+def streaming_rows(database: Server, rounds: int) -> Iterator[Row]:
     pythons = {"ours": OURS} | ({"earlier": EARLIER} if EARLIER else {})
     for title, load in STREAMS.items():
         found = interleave(
@@ -117,7 +113,7 @@ def streaming_rows(database: Server, rounds: int) -> Iterator[tuple[str, str, st
                 yield *row, "", ""
 
 
-def handover_rows(database: Server) -> Iterator[tuple[str, str, str, str]]:
+def handover_rows(database: Server) -> Iterator[Row]:
     none, many = handover(database, 0), handover(database, DORMANT)
     for what, ms in many.items():
         title = f"PostgreSQL: ms to {what} beside {DORMANT:,} dormant turns"
@@ -126,10 +122,6 @@ def handover_rows(database: Server) -> Iterator[tuple[str, str, str, str]]:
 
 def _figure(figure: float) -> str:
     return f"{figure:,.{0 if figure > 100 else 2}f}"
-
-
-def peer(database: Server, name: str) -> Figures:
-    return measure(PEERS, f"peers.{name}_postgres", store=database.new_database(), sessions=SESSIONS, turns=3)
 
 
 async def asker(turn: kernel.Turn) -> None:
@@ -167,23 +159,21 @@ def latency(database: Server) -> Figures:
         return trio.run(_time_answers, owner, other)
 
 
-def rows(rounds: int) -> list[tuple[str, str, str, str]]:
-    """Each is a measure, our figure, the peer's, and the ratio."""
+def rows(rounds: int) -> list[Row]:
     with Server(durable=True) as database:
         contenders: dict[str, Callable[[], Figures]] = {
-            "many": partial(ours, database, SESSIONS, 100),
-            "LangGraph": partial(peer, database, "langgraph"),
-            "DBOS": partial(peer, database, "dbos"),
-            "one": partial(ours, database, 1, 1000),
+            "many": partial(ours, database, SESSIONS, 40),
+            "DBOS": lambda: measure(
+                PEERS, "peers.dbos_postgres", store=database.new_database(), sessions=SESSIONS, turns=3
+            ),
+            "one": partial(ours, database, 1, 500),
             "latency": partial(latency, database),
         }
         found = interleave(rounds, contenders)
         others = [*streaming_rows(database, rounds), *handover_rows(database)]
-    rate, table = found["many"]["turns_per_second"], []
-    for name in ("LangGraph", "DBOS"):
-        theirs = found[name]["turns_per_second"]
-        title = f"PostgreSQL: turns a second, {SESSIONS} sessions"
-        table.append((title, f"{rate:,.0f}", f"{theirs:,.0f} ({name})", f"{rate / theirs:.1f}x"))
+    rate, theirs = found["many"]["turns_per_second"], found["DBOS"]["turns_per_second"]
+    title = f"PostgreSQL: turns a second, {SESSIONS} sessions"
+    table = [(title, f"{rate:,.0f}", f"{theirs:,.0f} (DBOS)", f"{rate / theirs:.1f}x")]
     table.append(
         ("PostgreSQL: turns a second, 1 session", f"{found['one']['turns_per_second']:,.0f}", "", "")
     )
@@ -195,9 +185,3 @@ def rows(rounds: int) -> list[tuple[str, str, str, str]]:
         text = " / ".join(_figure(found[load][key]) for load in ("one", "many"))
         table.append((f"PostgreSQL: {what} a turn, 1 / {SESSIONS} sessions", text, "", ""))
     return table + others
-
-
-if __name__ == "__main__":
-    with Server(durable=True) as only:
-        for found_row in chain(streaming_rows(only, 3), handover_rows(only)):
-            print(*found_row, sep=" | ", flush=True)

@@ -1,7 +1,6 @@
-"""How turn-kernel holds up as history, sessions and waiting turns pile up. One measure a run."""
+"""How turn-kernel holds up as history, sessions and running turns pile up. One measure a run."""
 
 import argparse
-import gc
 import multiprocessing
 import os
 import signal
@@ -9,6 +8,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 import trio
 
@@ -37,6 +37,12 @@ async def each(count: int, work: Callable[[int], Awaitable[object]]) -> None:
             nursery.start_soon(worker)
 
 
+async def until(events: kernel.Subscription, kind: Any) -> Any:
+    while not isinstance(event := await anext(events), kind):
+        pass
+    return event
+
+
 async def history(path: str, size: int) -> None:
     """A turn, and a snapshot of 10 turns on a newly opened kernel, after 10 turns and after `size`."""
     samples: dict[str, list[float]] = {}
@@ -58,50 +64,32 @@ async def history(path: str, size: int) -> None:
     report(**{name: 1e3 * statistics.median(values) for name, values in samples.items()})
 
 
-@kernel.tool(confirm=True)
-async def refund(order: str) -> str:
-    return "refunded"
-
-
-async def gated(turn: kernel.Turn) -> None:
-    await turn.say(await turn.call(refund, {"order": "123"}))
-
-
 async def park(k: kernel.Kernel, name: str) -> None:
     session = await k.session(name)
     async with session.subscribe(turn=await session.send(MESSAGE)) as events:
-        while not isinstance(await anext(events), kernel.AskOpened):
-            pass
+        await until(events, kernel.TextAdded)
 
 
-async def waiting(path: str, size: int) -> None:
-    """Memory and CPU of `size` turns that wait on an approval."""
-    async with kernel.open_kernel(gated, store=path) as k:
-        await each(200, lambda number: park(k, f"warm {number}"))
-        gc.collect()
-        before = resident_bytes()
-        await each(size, lambda number: park(k, str(number)))
-        gc.collect()
-        grown, cpu = resident_bytes() - before, time.process_time()
-        await trio.sleep(3)
-        report(bytes_per_turn=grown / size, cpu_percent=100 * (time.process_time() - cpu) / 3)
+async def busy(turn: kernel.Turn) -> None:
+    await turn.say("working")
+    await trio.sleep_forever()
 
 
 async def crash(path: str, size: int) -> None:
-    async with kernel.open_kernel(gated, store=path) as k:
+    async with kernel.open_kernel(busy, store=path) as k:
         await each(size, lambda number: park(k, str(number)))
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 async def restart(path: str, size: int) -> None:
-    """From opening a store of `size` crashed turns until every one's agent is running again."""
+    """From opening a store of `size` turns that crashed at work until every one's agent is running again."""
     running, everyone = set(), trio.Event()
 
     async def counted(turn: kernel.Turn) -> None:
         running.add(turn.id)
         if len(running) == size:
             everyone.set()
-        await gated(turn)
+        await busy(turn)
 
     victim = multiprocessing.get_context("spawn").Process(target=trio.run, args=(crash, path, size))
     victim.start()
@@ -109,26 +97,7 @@ async def restart(path: str, size: int) -> None:
     start = time.perf_counter()
     async with kernel.open_kernel(counted, store=path) as k:
         await everyone.wait()
-        boot_seconds = time.perf_counter() - start
-        assert (await (await k.session(str(size - 1))).snapshot()).status == "waiting"
-        report(boot_seconds=boot_seconds, stop_seconds=await seconds(k.close))
-
-
-async def boot(path: str, size: int) -> None:
-    """Opening a store of `size` idle sessions, and one with none."""
-
-    async def one_turn(number: int) -> None:
-        await converse(await k.session(str(number)), 1)
-
-    async with kernel.open_kernel(agent, store=f"{path}-full") as k:
-        await each(size, one_turn)
-    samples: dict[str, list[float]] = {"empty": [], "full": []}
-    for _ in range(50):
-        for name, values in samples.items():
-            start = time.perf_counter()
-            async with kernel.open_kernel(agent, store=f"{path}-{name}"):
-                values.append(time.perf_counter() - start)
-    report(**{f"{name}_ms": 1e3 * statistics.median(values) for name, values in samples.items()})
+        report(boot_seconds=time.perf_counter() - start, stop_seconds=await seconds(k.close))
 
 
 async def stop(path: str, size: int) -> None:
@@ -143,39 +112,35 @@ async def stop(path: str, size: int) -> None:
     async def stubborn(turn: kernel.Turn) -> None:
         await (turn.call(stuck) if turn.input == "stick" else turn.say("hello"))
 
-    async def until(kind: type) -> None:
-        while not isinstance(await anext(events), kind):
-            pass
-
     samples = []
     async with kernel.open_kernel(stubborn, store=path) as k:
         session = await k.session("s")
         async with session.subscribe() as events:
             for _ in range(size):
                 turn_id = await session.send("stick")
-                await until(kernel.CallStarted)
+                await until(events, kernel.CallStarted)
                 start = time.perf_counter()
                 await session.cancel(turn_id)
                 await session.send("next")
-                await until(kernel.TextAdded)
+                await until(events, kernel.TextAdded)
                 samples.append(time.perf_counter() - start)
         release.set()
     report(p99_ms=1e3 * p99(samples), median_ms=1e3 * statistics.median(samples))
 
 
 async def endurance(path: str, size: int) -> None:
-    """Memory after a tenth of `size` turns and after all of them, 20 to a session, 100 sessions at a time."""
+    """Memory after a tenth of `size` turns and after all of them, 10 to a session, 100 sessions at a time."""
     sizes = []
     async with kernel.open_kernel(agent, store=path) as k:
         for _ in range(10):
-            for _ in range(size // 20_000):
-                await converse_all([await k.session() for _ in range(100)], 20)
+            for _ in range(size // 10_000):
+                await converse_all([await k.session() for _ in range(100)], 10)
             sizes.append(resident_bytes() / 1e6)
     report(warm_mb=sizes[0], final_mb=sizes[-1])
 
 
 if __name__ == "__main__":
-    measures = {f.__name__: f for f in (history, waiting, restart, boot, stop, endurance)}
+    measures = {f.__name__: f for f in (history, restart, stop, endurance)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--size", type=int, required=True)

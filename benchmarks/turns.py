@@ -31,6 +31,9 @@ def assistant() -> kernel.Assistant:
     return kernel.Assistant(model, tools=[lookup])
 
 
+ASSISTANT = assistant()
+
+
 async def converse(session: kernel.Session, turns: int) -> None:
     for _ in range(turns):
         reply = result = ""
@@ -50,7 +53,7 @@ async def converse_all(sessions: list[kernel.Session], turns: int) -> None:
 
 
 async def main(args: argparse.Namespace, path: str) -> None:
-    async with kernel.open_kernel(assistant() if args.assistant else agent, store=args.store or path) as k:
+    async with kernel.open_kernel(ASSISTANT if args.assistant else agent, store=args.store or path) as k:
         sessions: list[kernel.Session] = [await k.session() for _ in range(args.sessions)]
         await converse_all(sessions, args.warmup)
         with timed_turns(args.sessions * args.turns, None if args.store else path):

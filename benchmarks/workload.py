@@ -19,6 +19,7 @@ ARGUMENTS = {"id": "123"}
 RESULT = "x" * 200
 TOKENS = [f"tok{number:02} " for number in range(50)]
 REPLY = "".join(TOKENS)
+TOKEN = "a-token-for-the-benchmark"  # That of every server here.
 
 
 def options(description: str | None) -> argparse.ArgumentParser:

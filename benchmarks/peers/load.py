@@ -10,8 +10,7 @@ from typing import Any
 import orjson
 from picows import WSFrame, WSListener, WSMsgType, WSTransport, ws_connect
 
-from .. import streaming
-from ..workload import MESSAGE, REPLY, RESULT, TOKENS, cpu_seconds, options, p99, report
+from ..workload import MESSAGE, REPLY, RESULT, TOKEN, cpu_seconds, options, report
 
 AGENT = "11111111-1111-1111-1111-111111111111"
 
@@ -25,8 +24,8 @@ class Client(WSListener):
         self._transport = transport
         self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.numbers = itertools.count()
-        # The turn's text, with when each piece came, and its tools' results.
-        self.pieces: list[tuple[float, str]] = []
+        # The turn's text, and its tools' results.
+        self.pieces: list[str] = []
         self.results: list[str] = []
         self.open()
 
@@ -57,7 +56,7 @@ class Client(WSListener):
         await self._done
 
     def ended(self) -> None:
-        assert "".join([text for _, text in self.pieces]) == self.reply and self.results == self._results
+        assert "".join(self.pieces) == self.reply and self.results == self._results
         self._next()
 
     def _next(self) -> None:
@@ -91,7 +90,7 @@ class Smooth(Client):
         kind = frame["type"]
         assert kind != "error", frame
         if kind == "stream_token":
-            self.pieces.append((time.monotonic(), frame["token"]))
+            self.pieces.append(frame["token"])
         elif kind == "stream_chunk":
             if result := frame["data"]["state"]["rawResponse"].get("toolResult"):
                 self.results.append(result["result"])
@@ -122,7 +121,7 @@ class Native(Client):
         for event in frame["params"]["events"] if "params" in frame else ():
             kind = event["type"]
             if kind == "text_added":
-                self.pieces.append((time.monotonic(), event["text"]))
+                self.pieces.append(event["text"])
             elif kind == "call_ended":
                 self.results.append(event["result"])
             elif kind == "turn_ended":
@@ -135,56 +134,27 @@ async def standard(clients: list[Client], args: argparse.Namespace) -> None:
         await asyncio.gather(*(client.converse([MESSAGE] * count, REPLY, [RESULT]) for client in clients))
 
     await turns(args.warmup)
-    server, own, start = cpu_seconds(args.pid), time.process_time(), time.monotonic()
+    server, start = cpu_seconds(args.pid), time.monotonic()
     await turns(args.turns)
     count = len(clients) * args.turns
     report(
         turns_per_second=count / (time.monotonic() - start),
         server_us=1e6 * (cpu_seconds(args.pid) - server) / count,
-        client_us=1e6 * (time.process_time() - own) / count,
-    )
-
-
-async def paced(clients: list[Client], args: argparse.Namespace) -> None:
-    count = args.seconds * streaming.TOKENS_PER_SECOND
-    # Spread over a second, as sessions that have nothing to do with each other would be.
-    start = time.monotonic() + 0.5
-    messages = [streaming.message(start + number / len(clients), count) for number in range(len(clients))]
-    reply = "".join(token for _, token in streaming.timetable(messages[0]))
-    talks = asyncio.gather(
-        *(client.converse([message], reply, []) for client, message in zip(clients, messages, strict=True))
-    )
-    await asyncio.sleep(start - time.monotonic())
-    server = cpu_seconds(args.pid)
-    await talks
-    server, seconds = cpu_seconds(args.pid) - server, time.monotonic() - start
-    delays = []
-    for client, message in zip(clients, messages, strict=True):
-        arrivals = [at for at, text in client.pieces for _ in range(len(text) // len(TOKENS[0]))]
-        delays += [at - due for at, (due, _) in zip(arrivals, streaming.timetable(message), strict=True)]
-    report(
-        p99_ms=1e3 * p99(delays),
-        behind_ms=1e3 * max(delays[count - 1 :: count]),
-        server_us=1e6 * server / len(delays),
-        cores=server / (seconds - 1),  # Less the second by which the streams are spread.
     )
 
 
 async def main(args: argparse.Namespace) -> None:
     kind, clients = {"smooth": Smooth, "native": Native}[args.protocol], []
     for _ in range(args.sessions):
-        _, client = await ws_connect(kind, f"{args.url}{kind.path}?token={args.token}")
+        _, client = await ws_connect(kind, f"{args.url}{kind.path}?token={TOKEN}")
         await client.ready()
         clients.append(client)
-    await (paced if args.model == "paced" else standard)(clients, args)
+    await standard(clients, args)
 
 
 if __name__ == "__main__":
     parser = options(__doc__)
-    parser.add_argument("model", choices=["standard", "paced"])
     parser.add_argument("protocol", choices=["smooth", "native"])
     parser.add_argument("--url", required=True)
-    parser.add_argument("--token", required=True)
     parser.add_argument("--pid", type=int, required=True, help="the server's")
-    parser.add_argument("--seconds", type=int, default=10, help="how long each paced turn streams")
     asyncio.run(main(parser.parse_args()))

@@ -1,15 +1,15 @@
 """smooth-operator's Python server, with its in-memory store and a scripted model. Prints its address."""
 
-import argparse
 import asyncio
 import json
-import os
-import time
 from collections.abc import AsyncIterator
 from types import SimpleNamespace as Object
 from typing import Any
 
-from .. import streaming
+from smooth_operator_core import FunctionTool
+from smooth_operator_server import ServerState, serve
+from smooth_operator_server.session_store import InMemorySessionStore
+
 from ..workload import ARGUMENTS, RESULT, TOKENS
 
 
@@ -27,26 +27,13 @@ async def standard(last: dict[str, Any]) -> AsyncIterator[Object]:
         yield each
 
 
-async def paced(last: dict[str, Any]) -> AsyncIterator[Object]:
-    for due, token in streaming.timetable(last["content"]):
-        await asyncio.sleep(due - time.monotonic())
-        yield CHUNKS[token]
-
-
 async def lookup(arguments: object) -> str:
     return RESULT
 
 
-async def main(model: str) -> None:
-    # These would turn on its gateway, telemetry or extensions. It reads some of them on import.
-    for name in [name for name in os.environ if name.startswith(("SMOO", "OTEL_"))]:
-        del os.environ[name]
-    from smooth_operator_core import FunctionTool
-    from smooth_operator_server import ServerState, serve
-    from smooth_operator_server.session_store import InMemorySessionStore
-
+async def main() -> None:
     async def create(*, messages: list[dict[str, Any]], **_: object) -> AsyncIterator[Object]:
-        return (paced if model == "paced" else standard)(messages[-1])
+        return standard(messages[-1])
 
     state = ServerState(
         store=InMemorySessionStore(),
@@ -59,6 +46,4 @@ async def main(model: str) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["standard", "paced"])
-    asyncio.run(main(parser.parse_args().model))
+    asyncio.run(main())
