@@ -93,7 +93,7 @@ async def timers(path: str, size: int) -> None:
         assert time.time() < due, "the timers fell due before all were set"
         other = await k.session()
         await trio.sleep(due - time.time())
-        while await k.sessions(status="waiting", limit=1) or await k.sessions(status="running", limit=1):
+        while await k.sessions(status="sleeping", limit=1) or await k.sessions(status="running", limit=1):
             turns.append(await seconds(partial(converse, other, 1)))
             await trio.sleep(0.02)
         took = time.time() - due
