@@ -4,6 +4,7 @@ Each session keeps its history. Every system's script imports this, so it needs 
 """
 
 import argparse
+import gc
 import itertools
 import os
 import pydoc_data.topics
@@ -78,6 +79,7 @@ async def time_turns(run: RunTurn, args: argparse.Namespace, store: str | None =
 
     for _ in range(args.warmup):
         await run("warm", WARM_UP, lambda piece: None)
+    gc.collect()  # Or the first turns would pay for what the imports left.
     size, cpu = stored_bytes(store) if store else 0, used()
     async with anyio.create_task_group() as group:
         for number in range(args.sessions):

@@ -6,29 +6,23 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import trio
 
 import kernel
 from kernel.runtime.turns.turn import Agent
 
+from . import wide_waits as waits
 from .harness import ROOT, server
 from .scale import each, seconds
-from .turns import agent, assistant, converse, lookup
-from .workload import ARGUMENTS, report, scratch_file
-
-Open = Callable[[Agent], AbstractAsyncContextManager[kernel.Kernel]]
+from .turns import agent, assistant, converse
+from .wide_waits import Measure, Open, completed, in_one_turn, replayed
+from .workload import report, scratch_file
 
 
 def noise(size: int) -> str:
     return random.Random(size).randbytes(size // 2).hex()
-
-
-async def completed(session: kernel.Session, text: str = "go") -> kernel.TurnRecord:
-    record = await session.wait(await session.send(text))
-    assert record.status == "completed", record.error
-    return record
 
 
 async def assistant_turn(open: Open, earlier: int) -> float:
@@ -46,50 +40,30 @@ async def assistant_cold(open: Open, earlier: int) -> float:
         return await seconds(lambda: converse(session, 1))
 
 
-async def _one_turn(open: Open, agent: Agent) -> float:
+async def sub_agents(turn: kernel.Turn, count: int) -> None:
+    await each(count, lambda number: turn.delegate(agent, str(number), name="helper"))
+
+
+async def long_text(turn: kernel.Turn, tokens: int) -> None:
+    for _ in range(tokens):
+        await turn.say("word é ")
+
+
+async def processes(turn: kernel.Turn, count: int) -> None:
+    for _ in range(count):
+        await turn.run_process(["true"], check=True)
+
+
+async def attached_file(open: Open, size: int) -> float:
+    file = kernel.File(name="notes.txt", media_type="text/plain", data=noise(size).encode())
+
+    async def send_and_fetch() -> None:
+        record = await completed(session, await session.send("go", files=[file]))
+        assert await session.files(record.id) == [file]
+
     async with open(agent) as k:
         session = await k.session()
-        return await seconds(lambda: completed(session))
-
-
-async def calls_in_turn(open: Open, count: int) -> float:
-    async def one_by_one(turn: kernel.Turn) -> None:
-        for _ in range(count):
-            await turn.call(lookup, ARGUMENTS)
-
-    return await _one_turn(open, one_by_one)
-
-
-async def parallel_calls(open: Open, count: int) -> float:
-    async def all_at_once(turn: kernel.Turn) -> None:
-        async with trio.open_nursery() as nursery:
-            for number in range(count):
-                nursery.start_soon(turn.call, lookup, {"id": str(number)})
-
-    return await _one_turn(open, all_at_once)
-
-
-async def sub_agents(open: Open, count: int) -> float:
-    async def delegating(turn: kernel.Turn) -> None:
-        await each(count, lambda number: turn.delegate(agent, str(number), name="helper"))
-
-    return await _one_turn(open, delegating)
-
-
-async def long_text(open: Open, tokens: int) -> float:
-    async def talkative(turn: kernel.Turn) -> None:
-        for _ in range(tokens):
-            await turn.say("word é ")
-
-    return await _one_turn(open, talkative)
-
-
-async def processes(open: Open, count: int) -> float:
-    async def running(turn: kernel.Turn) -> None:
-        for _ in range(count):
-            await turn.run_process(["true"], check=True)
-
-    return await _one_turn(open, running)
+        return await seconds(send_and_fetch)
 
 
 async def long_result(open: Open, size: int) -> float:
@@ -134,9 +108,7 @@ async def subscribers(open: Open, count: int) -> float:
         return time.perf_counter() - start
 
 
-def on_history(
-    work: Callable[[kernel.Session], Awaitable[object]],
-) -> Callable[[Open, int], Awaitable[float]]:
+def on_history(work: Callable[[kernel.Session], Awaitable[object]]) -> Measure:
     async def measure(open: Open, turns: int) -> float:
         async with open(agent) as k:
             session = await k.session("s")
@@ -158,6 +130,11 @@ async def fork(session: kernel.Session) -> None:
     assert (await copy.info()).seq == (await session.info()).seq
 
 
+async def regenerate(session: kernel.Session) -> None:
+    await session.rewind((await session.snapshot(limit=1)).turns[0].id)
+    await completed(session)
+
+
 async def export(session: kernel.Session) -> None:
     pages: list[str] = []
     await session.export(pages.append)
@@ -175,22 +152,34 @@ async def listing(open: Open, count: int) -> float:
         return await seconds(list_all)
 
 
-FEATURES: dict[str, tuple[Callable[[Open, int], Awaitable[float]], int]] = {
-    "Assistant turn after {} turns": (assistant_turn, 200),
-    "The same, first after a boot": (assistant_cold, 200),
-    "{} calls in a turn, one by one": (calls_in_turn, 500),
-    "{} calls in a turn, at once": (parallel_calls, 1000),
-    "{} sub-agents in a turn": (sub_agents, 500),
-    "{} tokens in a turn": (long_text, 100_000),
-    "{} child processes": (processes, 10),
+FEATURES: dict[str, tuple[Measure, int]] = {
+    "Assistant turn after {} turns": (assistant_turn, 100),
+    "The same, first after a boot": (assistant_cold, 100),
+    "{} calls in a turn, one by one": (in_one_turn(waits.one_by_one), 200),
+    "Wake and replay {} such calls": (replayed(waits.one_by_one), 200),
+    "{} calls in a turn, at once": (in_one_turn(waits.all_at_once), 200),
+    "Wake and replay {} parallel calls": (replayed(waits.all_at_once), 200),
+    "`call_all` of {} calls": (in_one_turn(waits.call_all), 100),
+    "Wake and replay {} steps": (replayed(waits.steps), 200),
+    "{} sub-agents in a turn": (in_one_turn(sub_agents), 200),
+    "{} sleeps in a turn": (in_one_turn(waits.sleeps), 100),
+    "{} signals to a turn": (waits.signals, 90),
+    "Answer {} open asks of one turn": (waits.approvals, 50),
+    "Schedule {} messages in a session": (waits.scheduled, 90),
+    "A turn beside {} scheduled messages": (waits.beside_scheduled, 90),
+    "Page through an inbox of {} asks": (waits.inbox, 300),
+    "{} tokens in a turn": (in_one_turn(long_text), 100_000),
+    "{} child processes": (in_one_turn(processes), 3),
+    "Send and fetch a file of {} bytes": (attached_file, 500_000),
     "Store and fetch a result of {} bytes": (long_result, 1_000_000),
     "{} queued Assistant turns": (queued_turns, 90),
-    "20 turns watched by {} subscribers": (subscribers, 90),
-    "Catch up on {} turns": (on_history(catch_up), 500),
-    "Fork {} turns": (on_history(fork), 500),
-    "Export {} turns": (on_history(export), 500),
-    "Delete {} turns": (on_history(lambda session: session.delete()), 500),
-    "List {} sessions": (listing, 2000),
+    "20 turns watched by {} subscribers": (subscribers, 30),
+    "Catch up on {} turns": (on_history(catch_up), 200),
+    "Rewind and regenerate after {} turns": (on_history(regenerate), 200),
+    "Fork {} turns": (on_history(fork), 200),
+    "Export {} turns": (on_history(export), 200),
+    "Delete {} turns": (on_history(lambda session: session.delete()), 200),
+    "List {} sessions": (listing, 1000),
 }
 
 
