@@ -6,7 +6,7 @@ import os
 import signal
 import statistics
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,7 @@ async def each(count: int, work: Callable[[int], Awaitable[object]]) -> None:
             nursery.start_soon(worker)
 
 
-async def until(events: kernel.Subscription, kind: Any) -> Any:
+async def until(events: AsyncIterator[kernel.Event], kind: Any) -> Any:
     while not isinstance(event := await anext(events), kind):
         pass
     return event
