@@ -4,7 +4,7 @@ import time
 
 from ..core import events as e
 from ..core.records import CallRecord, TurnRecord
-from ..protocols.smooth.retelling import Retelling
+from ..protocols.retelling import Retelling
 from .terminal import one_line, plain
 
 WIDTH = 200

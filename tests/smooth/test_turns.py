@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import kernel
 from kernel.models import ModelError, Scripted
 from kernel.protocols.smooth import actions
-from kernel.protocols.smooth.retelling import Retelling
+from kernel.protocols.retelling import Retelling
 
 from .peer import connected, echo, inner, raw, serving, talking
 

@@ -7,13 +7,13 @@ import orjson
 import trio
 
 from ...core.errors import InvalidInput, NotAuthorized, UnknownSession, UnknownTurn
-from ...core.events import TurnAccepted
 from ...core.fold import TITLE_CHARACTERS
 from ...core.records import SessionInfo
 from ...core.values import Json
 from ...net.server.access import Access
 from ...net.server.listing import SCAN_PAUSE_SECONDS
 from ...runtime.interface import Session
+from ..turns import acceptance
 from .conversations import is_conversation
 
 INBOUND, OUTBOUND = 0, 1
@@ -28,14 +28,6 @@ _MESSAGE_ID = re.compile(r"(\w{8})-(\w{4})-8(\w{3})-8(\w{3})-(\w{2})0{9}([01])")
 def message_id(turn: str, direction: int) -> str:
     """A UUID that holds the turn's id, so that as a cursor it needs no index."""
     return f"{turn[:8]}-{turn[8:12]}-8{turn[12:15]}-8{turn[15:18]}-{turn[18:]}{direction:010}"
-
-
-async def acceptance(session: Session, turn_id: str | None = None) -> TurnAccepted:
-    """How a turn began, or by default how the first did. There must be one."""
-    async with session.subscribe(after=0, turn=turn_id) as events:
-        while not isinstance(event := await anext(events), TurnAccepted):
-            pass
-    return event
 
 
 def _time(seconds: float) -> str:

@@ -1,11 +1,12 @@
 """What a connection needs in order to join a turn that it did not begin."""
 
-from ...core.events import TurnEvent
+from contextlib import aclosing
+
 from ...core.fold import TurnState
 from ...core.records import TurnRecord
 from ...runtime.interface import Session
+from ..turns import acceptance, events_between
 from .conversations import field_of
-from .history import acceptance
 
 
 def request_id_of(turn: TurnRecord) -> str:
@@ -30,10 +31,8 @@ async def turn_under_way(session: Session, most_at_once: int) -> tuple[TurnState
 
 async def _fold(session: Session, turn_id: str, until: int) -> TurnState:
     state = TurnState.begin(await acceptance(session, turn_id))
-    async with session.subscribe(after=state.accepted.seq) as events:
+    async with aclosing(events_between(session, state.accepted.seq, until)) as events:
         async for event in events:
-            if isinstance(event, TurnEvent) and event.turn_id == turn_id:
+            if event.turn_id == turn_id:
                 state.apply(event)
-            if event.seq == until:
-                break
     return state

@@ -12,11 +12,11 @@ from ...core.records import Ask, CallRecord
 from ...core.turn_state import AskState, TurnState
 from ...net.server.connection import Connection
 from ...runtime.local_session import LocalSession
+from ..retelling import Retelling
 from . import outgoing, prompts
 from .history import OUTBOUND, message_id
 from .kinds import KINDS
 from .outgoing import Refusal
-from .retelling import Retelling
 
 # Clients commonly hang up on a message over 1 MiB.
 RESULT_BYTES = 256 * 1024
@@ -102,6 +102,7 @@ class Relay:
                 self._reasoning.take_back(self._turn.record.reasoning)
             case e.CallOpened():
                 self._untold.add(event.call_id)
+                self._text.pause()
             case e.CallStarted():
                 self._started(self._turn.calls[event.call_id])
             case e.TextRemoved(slice=None):
