@@ -67,7 +67,7 @@ def from_langchain(
     config: Any = None,
     **agent_options: Any,
 ) -> Agent:
-    """Takes `create_agent`'s arguments. `context` may be a function of the `Turn`. `config` is for each run."""
+    """Takes `create_agent`'s arguments. `context` may be a function of the `Turn`. `config` goes to runs."""
     refuse_memory(agent_options, "checkpointer")
     for name in ("interrupt_before", "interrupt_after"):
         if agent_options.get(name):
@@ -77,7 +77,7 @@ def from_langchain(
     # The kernel asks for approvals itself. What a person can only answer stays an interrupt.
     reviews: dict[str, Any] = {}
     theirs = [_without_approvals(each, reviews) for each in map(_with_recorded_models, middleware)]
-    saver = InMemorySaver(serde=_Unserialized())  # Only for resuming an interrupt within one attempt.
+    saver = InMemorySaver()  # Only for resuming an interrupt within one attempt.
     graph: Any = create_agent(
         _recorded_model(init_chat_model(model) if isinstance(model, str) else model),
         tools,
@@ -126,14 +126,6 @@ def from_langchain(
 
 
 _OURS = "recorded"
-
-
-class _Unserialized:
-    def dumps_typed(self, obj: Any) -> Any:
-        return "object", obj
-
-    def loads_typed(self, data: Any) -> Any:
-        return copy.copy(data[1])
 
 
 def _packed(value: object) -> Json:
@@ -224,7 +216,8 @@ async def _reply(
         async for chunk in model.astream(input, config, **options):
             chunks.append(chunk)
             plain = isinstance(chunk.content, str) and not chunk.additional_kwargs
-            for block in [{"type": "text", "text": chunk.content}] if plain else chunk.content_blocks:
+            blocks: Any = [{"type": "text", "text": chunk.content}] if plain else chunk.content_blocks
+            for block in blocks:
                 if block["type"] == "text":
                     await request.say(block["text"])
                 elif block["type"] == "reasoning":

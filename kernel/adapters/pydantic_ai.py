@@ -83,6 +83,8 @@ def _message(item: past.Item) -> ai.ModelMessage:
             return ai.ModelResponse([ai.TextPart(item.text)])
     returned, kind = _returned(item.outcome), item.outcome.kind
     content = returned.return_value if item.told is None else item.told
+    if more := returned.content:
+        content = [content, *([more] if isinstance(more, str) else more)]
     return ai.ModelRequest(
         [ai.ToolReturnPart(item.name, content, item.id, outcome=_OUTCOMES.get(kind, kind))]
     )

@@ -97,3 +97,18 @@ async def question(session, skip=()):
 
 async def last_turn(session):
     return await session.wait((await session.snapshot()).turns[-1].id)
+
+
+async def across_a_restart(agent, directory, answers=(True,), text="hi"):
+    """Run a turn, with a restart at each ask. Gives the turn and the asks."""
+    store, asks = directory / "s.db", []
+    async with chatting(agent, store) as session:
+        await session.send(text)
+        await question(session)
+    for number, answer in enumerate(answers, 1):
+        async with chatting(agent, store) as session:
+            asks.append(await question(session))
+            await session.answer(asks[-1].id, answer)
+            if number == len(answers):
+                return await last_turn(session), asks
+            await question(session)

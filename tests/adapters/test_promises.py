@@ -65,9 +65,9 @@ async def test_stop_during_a_tool_gates_its_repeat(framework):
     async with serving(script) as model, chatting(shop.agent(framework, model)) as session:
         id = await session.send("hi")
         await shop.stuck.wait()
+        await session.send("again")  # Before its sender could know.
         await session.cancel(id)
         assert statuses(await session.wait(id)) == ["interrupted"]
-        await session.send("again")
         gate = await question(session)
         assert gate.purpose == "repeat" and "outcome is unknown" in model.results()[0]
         await session.answer(gate.id, False)
@@ -93,7 +93,8 @@ async def test_an_idempotent_tool_runs_again_under_its_id(framework, tmp_path):
 async def test_a_denial_gives_the_model_its_reason(framework):
     shop = Shop()
     async with serving({"hi": [calls(REFUND)]}) as model:
-        async with chatting(shop.agent(framework, model, approver={"refund": "manager"})) as session:
+        agent = shop.agent(framework, model, approver={"refund": "manager"})
+        async with chatting(agent) as session:
             await session.send("hi")
             asked = await question(session)
             assert (asked.tool, asked.args, asked.approver) == (*REFUND, "manager")
