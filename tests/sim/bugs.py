@@ -32,13 +32,14 @@ class Bug(NamedTuple):
     blamed: list[str]  # The checker must name one of these, so that a mere crash does not count as a find.
     target: object
     wrapper: object  # It is called in place of `target`, with the real one and then the arguments.
+    script: str | None  # One for each example to begin with, if chance would seldom bring it.
 
 
-def bug(blamed, target):
+def bug(blamed, target, script=None):
     """A promise is for the state machine to blame, and a word for the generated agents."""
 
     def add(wrapper):
-        BUGS[wrapper.__name__] = Bug(blamed.split(), target, wrapper)
+        BUGS[wrapper.__name__] = Bug(blamed.split(), target, wrapper, script)
         return wrapper
 
     return add
@@ -142,7 +143,7 @@ def attempts_are_not_counted(real, log, event, value=None):
     real(log, evolve(event, attempt=1) if isinstance(event, e.TurnStarted) else event, value)
 
 
-@bug("P8", endings.end_attempt)
+@bug("P8", endings.end_attempt, "series poison")
 def a_turn_that_keeps_killing_the_process_is_never_given_up(real, *args):
     return [evolve(each, stalled=False) if isinstance(each, e.AttemptEnded) else each for each in real(*args)]
 

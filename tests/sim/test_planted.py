@@ -1,5 +1,7 @@
 """The checkers must find each planted bug, and blame the right promise."""
 
+from functools import partial
+
 import pytest
 
 from tests.sim.bugs import BUGS, planted
@@ -11,9 +13,18 @@ from tests.sim.rules import example
 MOST_EXAMPLES = 600
 
 
-def by_machine(seed):
+class Primed(OneKernel):
+    script = None
+
+    def send(self, name, script, *args, **options):
+        super().send(name, script if self.sent else self.script or script, *args, **options)
+
+
+def by_machine(script, seed):
+    machine = Primed()
+    machine.script = script
     try:
-        example(OneKernel, seed)
+        example(OneKernel, seed, machine)
     except Broken as error:
         return str(error).partition(":")[0]
 
@@ -22,10 +33,14 @@ def by_replay(seed):
     return fault(seed, "trio")[0]
 
 
-@pytest.mark.parametrize("name", BUGS)
+def marks(bug):
+    return [] if bug.blamed == ["P11"] or not bug.blamed[0].startswith("P") else [pytest.mark.slow]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(bug)) for name, bug in BUGS.items()])
 def test_a_planted_bug_is_found(name):
     bug, other_harm = BUGS[name], set()
-    check = by_machine if bug.blamed[0].startswith("P") else by_replay
+    check = partial(by_machine, bug.script) if bug.blamed[0].startswith("P") else by_replay
     for seed in range(MOST_EXAMPLES):
         with planted(bug):
             try:

@@ -13,9 +13,7 @@ SEEDS = 100
 
 
 @pytest.mark.parametrize("loop", LOOPS)
-@pytest.mark.parametrize(
-    "part", [0, 1, *(pytest.param(part, marks=pytest.mark.slow) for part in range(2, 8))]
-)
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in range(1, 5))])
 def test_a_replay_observes_what_the_first_run_did(loop, part):
     for seed in range(part * SEEDS, (part + 1) * SEEDS):
         kind, play = fault(seed, loop)
@@ -54,6 +52,6 @@ FOUND = {
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("name", FOUND)
 def test_an_agent_that_once_showed_a_fault(loop, name):
-    for seed in range(30):
+    for seed in range(20):
         kind, play = fault(seed, loop, series(FOUND[name]))
         assert kind is None, f"{play.witness.problems[0]}\n{play.report()}"

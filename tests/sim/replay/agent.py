@@ -68,7 +68,17 @@ class Attempt:
             self._view.refused(address, op)
             raise
         stored = op.kind in WAITED_FOR and not op.options.get("hasty") and not isinstance(value, dict)
-        self._view.outcome(address, value, stored=stored, ordered=op.kind not in ("inbox", "metadata"))
+        if self._binds(at, value):
+            self._view.outcome(address, value, stored=stored, ordered=op.kind not in ("inbox", "metadata"))
+        return value
+
+    def _binds(self, at, value):
+        """Work that the agent cancels and tries again may also try its last failures again."""
+        return not (at.insisting and any(word in repr(value) for word in ("raised", "interrupted", "failed")))
+
+    def _shaped(self, op, at, value):
+        if self._binds(at, value):
+            self._view.shaped(at.path, op, value)
         return value
 
     async def _retry(self, op, at, operation, errors=HANDLED):
@@ -114,12 +124,12 @@ class Attempt:
             finished.append(number)
 
         await self._loop.race(runner, len(values))
-        return self._view.shaped(at.path, op, {"winner": finished[0], "got": values})
+        return self._shaped(op, at, {"winner": finished[0], "got": values})
 
     async def _timeout(self, op, at):
         values = []
         await self._loop.within(op.options["seconds"], partial(self._series, op.inner[0], at, values))
-        return self._view.shaped(at.path, op, values)
+        return self._shaped(op, at, values)
 
     async def _insist(self, op, at):
         """Gives up after some ticks or seconds, and tries again. Only the last result counts."""

@@ -144,7 +144,10 @@ class Writer:
                 return self._op(kind, self._some(self._runner, depth, least=2))
             case "timeout":
                 seconds = self._pick((0.2, 0.3, 0.5, 0.5, 1, 30))
-                return self._op(kind, [self._series(depth, TIMED)], seconds=seconds)
+                body = self._series(depth, TIMED)
+                # In a tie it could fall as tasks are being joined, where no operation is there to record it.
+                joins = any(op.kind in ("parallel", "pool", "race") for op in body.walk())
+                return self._op(kind, [body], seconds=seconds + 0.013 * joins)
             case "insist":
                 ticks = self._some(self._pick, (1, 2, 3, 5, 8, 13, 21, 0.2, 0.5))
                 return self._op(kind, [self._recorded(depth, True).but(tries=1)], patience=ticks)

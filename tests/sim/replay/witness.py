@@ -176,7 +176,6 @@ class View:
             lost = [at for at in self._cancelled if at.rpartition("/")[2].partition("#")[0] in names]
             self._same(not lost, "value", f"{lost} is cancelled, though it had an outcome")
             self.outcome(path + op.name, value, stored=False, ordered=False)
-        return value
 
     def part_done(self, op, value):
         self.parts.append((op, value))
