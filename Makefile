@@ -41,4 +41,5 @@ $(BIN)/python:
 .venv-peers/.peers: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install -q -r $<
+	npm install --silent --ignore-scripts --prefix .venv-peers @restatedev/restate-server
 	touch $@

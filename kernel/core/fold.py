@@ -45,7 +45,11 @@ class SessionState:
 
     def first_in_line(self, now: float) -> TurnState | None:
         """The turn that is running, or else the next that may."""
-        return self.current or next((t for t in self.turns.values() if (t.record.due or 0) <= now), None)
+        ready = (turn for turn in self.turns.values() if (turn.record.due or 0) <= now)
+        first = self.current or next(ready, None)
+        if first is None or first is self.current or first.record.due is None:
+            return first
+        return min((first, *ready), key=lambda turn: turn.record.due or turn.record.accepted_at)
 
     def hides(self, turn: TurnState) -> bool:
         """Whether a rewind took this turn out of the conversation."""

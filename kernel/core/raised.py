@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
+from typing import Any, cast
 
 from .errors import KernelError, storable
 from .values import Json
@@ -43,15 +44,29 @@ def from_json(data: Json) -> Exception:
         return ExceptionGroup(text, [from_json(inner) for inner in data["inside"]])
     for name in data["classes"]:
         with suppress(Exception):
-            # Not through the constructor, whose arguments were not kept.
-            cls = _find(name)
-            error = cls.__new__(cls)
-            error.args = (text,)
-            for attribute, value in data.get("numbers", {}).items():
-                object.__setattr__(error, attribute, value)
-            str(error)
-            return error
+            return _rebuild(_find(name), text, data.get("numbers", {}))
     return Exception(text)
+
+
+def _rebuild(cls: Any, text: str, numbers: Json) -> Exception:
+    """Not through the constructor, whose arguments were not kept."""
+    if hasattr(cls, "from_exception_data"):  # pydantic's, which has no other way.
+        return cast(Exception, cls.from_exception_data(text, []))
+    error: Exception = cls.__new__(cls)
+    try:
+        _fill(error, text, numbers)
+        _ = str(error), repr(error)
+    except Exception:  # Its own way to print itself needs what was not kept.
+        shown = dict.fromkeys(("__str__", "__repr__"), lambda _: text)
+        stand_in: Any = type(cls.__name__, (cls,), {"__module__": cls.__module__, **shown})
+        _fill(error := stand_in.__new__(stand_in), text, numbers)
+    return error
+
+
+def _fill(error: Exception, text: str, numbers: Json) -> None:
+    error.args = (text,)
+    for attribute, value in numbers.items():
+        object.__setattr__(error, attribute, value)
 
 
 def _find(name: str) -> type[Exception]:

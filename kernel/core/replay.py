@@ -27,6 +27,7 @@ Verdict = Literal[
     "run",  # A new try. With an earlier one, it takes that one's idempotency key.
     "wait",
 ]
+Candidates = dict[str | None, deque[Try]]  # By origin.
 Clearance = Literal["run", "wait", "repeat", "divergence"]
 
 
@@ -68,9 +69,9 @@ class Visit:
     def __init__(self, scope: str, recorded: Iterable[Try]) -> None:
         self.scope = scope
         self.keys: dict[tuple[str, str, str], tuple[Operation, Try]] = {}
-        self.strayed: set[str | None] = {None}  # Origins that have gone to other work than the first time.
+        self.strayed: set[str] = set()  # Tasks that have gone to other work than the first time.
         self._by_name: dict[tuple[str, str], list[Try]] = {}
-        self._by_identity: dict[tuple[str, str, str, str], dict[str | None, deque[Try]]] = {}
+        self._by_identity: dict[tuple[str, str, str, str], Candidates] = {}
         self.add(recorded)
 
     def add(self, recorded: Iterable[Try]) -> None:
@@ -83,8 +84,8 @@ class Visit:
         by_origin = self._by_identity.setdefault(_identity(op, op.key, op.content), {})
         by_origin.setdefault(done.origin, deque()).appendleft(done)
 
-    def candidates(self, op: Operation) -> dict[str | None, deque[Try]]:
-        """The unmet tries that are equal to `op`, by origin."""
+    def candidates(self, op: Operation) -> Candidates:
+        """The unmet tries that are equal to `op`."""
         if not (self._by_name or self._by_identity):
             return {}
         # Indexed only now, since they are compared under today's signature.
@@ -157,17 +158,12 @@ class Replay:
             return "give again", before
         candidates = visit.candidates(op)
         origin: str | None = op.origin
-        if origin not in candidates and candidates:
-            # Another task made it. Take it over only if that task will not come for it.
-            visit.strayed.add(origin)
-            free = [
-                (tries[0].seq, owner)
-                for owner, tries in candidates.items()
-                if owner in visit.strayed or not patient or tries[0] not in self.unmet
-            ]
-            if not free:
-                return "wait", None
-            origin = min(free)[1]
+        if origin not in candidates and self.tries.inside:
+            visit.strayed.add(op.origin.partition("/")[0])
+            if ranked := sorted(self._rank(visit, op, candidates)):
+                doubtful, *_, origin = ranked[0]
+                if doubtful and patient:
+                    return "wait", None
         if origin in candidates:
             found = candidates[origin].popleft()
             if not candidates[origin]:
@@ -177,11 +173,36 @@ class Replay:
             if found.ending is not None:
                 return "give back", found
             return "unknown" if found.started and not op.repeatable else "resume", found
-        if self.unmet:
-            visit.strayed.add(origin)
         if before is not None and before.started and not op.repeatable:
             return "give again", before
         return self._anew(visit, op)
+
+    def _rank(
+        self, visit: Visit, op: Operation, candidates: Candidates
+    ) -> Iterator[tuple[bool, bool, bool, int, str | None]]:
+        """The origins whose try `op` could take over, each with whether someone else may yet come for it.
+
+        An origin is a task, and after "/" the data that it held, which is what moves with a job in a pool.
+        """
+        task, _, data = op.origin.partition("/")
+        for origin, tries in candidates.items():
+            first = tries[0]
+            owner, _, held = (origin or task).partition("/")
+            other_data = bool(data and held) and data != held
+            if owner == task or not other_data:
+                expected = first in self.unmet and (other_data or owner not in visit.strayed)
+                yield expected, other_data, owner != task, first.seq, origin
+
+    def length_of(self, visit: Visit, origin: str, seconds: float) -> Json:
+        """What a sleep is known by: its length, or that of the one that its task is expected to come to next.
+
+        A length is often worked out from the time of day.
+        """
+        if visit.candidates(Operation("wait", ("",), seconds)):
+            return seconds
+        own = (each for each in self.unmet if (each.kind, each.name, each.scope) == ("wait", "", visit.scope))
+        tasks = (each for each in own if (each.origin or "").partition("/")[0] == origin.partition("/")[0])
+        return first.content if (first := min(tasks, key=lambda each: each.seq, default=None)) else seconds
 
     def _under_key(self, visit: Visit, op: Operation) -> Try | None:
         """Within one visit, a key stands for one operation."""
@@ -249,9 +270,13 @@ class Replay:
 
     # Divergence
 
-    def missed_calls(self) -> Iterator[Try]:
-        """Calls that an earlier attempt ran, and that this one has not come to."""
-        return (each for ran in self._ran.values() for each in ran if each.seq > self.tries.excused)
+    def missed_calls(self, approver: str | None = None) -> Iterator[Try]:
+        """Calls that an earlier attempt ran and this one has not come to, unless `approver` excused it."""
+        excused = (
+            seq for role, seq in self.tries.excused.items() if approver is None or role in ("", approver)
+        )
+        since = max(excused, default=0)
+        return (each for ran in self._ran.values() for each in ran if each.seq > since)
 
     @property
     def caught_up(self) -> bool:
@@ -262,17 +287,17 @@ class Replay:
         """If not, every call is clear to run."""
         return bool(self.unmet or self._ran or self.tries.loose or self.doubts)
 
-    def clearance(self, op: Operation, call: Try, patient: bool) -> Clearance:
+    def clearance(self, op: Operation, call: Try, approver: str | None, patient: bool) -> Clearance:
         """Whether a tool may begin, or a person must first be asked."""
         if call.started or call.effect_id != call.id:
             return "run"  # Under an old idempotency key, it is no new effect.
-        if not self.caught_up:
+        if self.unmet or any(self.missed_calls(approver)):
             if patient:
                 return "wait"
             self.unmet.clear()
             # Off its old path, the agent may have moved one of those out of its step.
             self._ran.update((each, [each]) for each in op.equals(self._skipped))
-            if any(self.missed_calls()):
+            if any(self.missed_calls(approver)):
                 return "divergence"
         return "repeat" if self.repeats(op) else "run"
 

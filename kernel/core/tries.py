@@ -68,8 +68,8 @@ class Tries:
     loose: dict[str, Try] = Factory(dict)
     last_steps: dict[tuple[str, str], Try] = Factory(dict)  # By scope and name.
     steps: int = 0
-    # A person has accepted that the agent leaves the path of the tries before this seq.
-    excused: int = 0
+    # By role, or "" for the operator: up to which seq they have accepted that the agent leaves its path.
+    excused: dict[str | None, int] = Factory(dict)
 
     def open(self, new: Try) -> None:
         old = self.latest.get(new.id)

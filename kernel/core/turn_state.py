@@ -167,7 +167,16 @@ class TurnState:
                 id = event.wait_id
                 self.open_waits[id] = event
                 self.tries.open(
-                    Try("wait", event.name or "", None, event.key, event.scope, event.origin, id, event)
+                    Try(
+                        "wait",
+                        event.name or "",
+                        event.seconds,
+                        event.key,
+                        event.scope,
+                        event.origin,
+                        id,
+                        event,
+                    )
                 )
             case e.WaitEnded():
                 del self.open_waits[event.wait_id]
@@ -309,7 +318,7 @@ class TurnState:
         if self.approvals.get(call_id := state.ask.call_id or "") is state and event.outcome != "released":
             self.calls[call_id].decided_by, self.calls[call_id].reason = event.principal, event.reason
             if state.ask.purpose == "divergence" and event.outcome == "approved":
-                self.tries.excused = state.opened.seq
+                self.tries.excused["" if event.principal is None else state.ask.approver] = state.opened.seq
 
     def _settle(self, id: str, event: e.AskSettled | e.AnswerKept | e.WaitEnded) -> None:
         if finished := event.outcome != "released":

@@ -8,7 +8,7 @@ import trio
 import kernel
 from tests.runtime.agents import Address, echo, raised, recording, run
 from tests.runtime.machine import DAY, approve, settled
-from tests.support import first
+from tests.support import first, whole_log
 
 
 async def patient(turn):
@@ -21,7 +21,7 @@ async def delegating(turn):
 
 async def in_a_nursery(turn):
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(turn.step, "ask", lambda: patient(turn))
+        nursery.start_soon(patient, turn)
 
 
 async def in_an_idempotent_tool(turn, idempotent=True):
@@ -263,3 +263,70 @@ async def test_bad_times_and_too_many_are_refused(machine, autojump_clock):
             with pytest.raises(error):
                 await session.send("two", **options)
         assert (await session.snapshot()).seq == seq
+
+
+async def drafting(turn):
+    await turn.step("draft", lambda: turn.confirm(f"Send draft {turn.attempt}?"))
+
+
+async def quoting_an_error(turn):
+    try:
+        await turn.step("fetch", lambda: {}["its text"])
+    except KeyError as error:
+        await turn.confirm(f"Failed: {error}. Go on?")
+
+
+@pytest.mark.parametrize("agent", [drafting, quoting_an_error])
+async def test_what_the_log_does_not_hold_is_not_dropped_by_choice(machine, autojump_clock, agent):
+    async with machine.boot(agent, crash=False) as session:
+        turn_id = await session.send("go")
+        await approve(session, after=3600)
+        assert (await session.wait(turn_id)).attempts == 1
+        await session.send("again")
+    async with machine.boot(agent):
+        assert not machine.kernel._actors
+
+
+async def test_a_sleep_does_not_take_the_place_of_one_that_a_deploy_removed(machine, autojump_clock):
+    def sleeping(*lengths):
+        async def agent(turn):
+            for seconds in lengths:
+                await turn.sleep(seconds)
+
+        return agent
+
+    async with machine.boot(sleeping(1, 7 * DAY)) as session:
+        await session.send("go")
+        await settled(session, 5)
+    async with machine.boot(sleeping(7 * DAY)) as session:
+        await session.send("wake up", if_busy="steer")
+        assert (await settled(session, 6 * DAY)).turns[0].status == "running"
+        assert (await settled(session, DAY)).turns[0].status == "completed"
+
+
+async def test_a_sleep_that_is_worked_out_from_the_clock_ends_once(machine, autojump_clock):
+    due = machine.now() + DAY
+    async with machine.boot(lambda turn: turn.sleep(due - machine.now())) as session:
+        await session.send("go")
+        assert (await settled(session, DAY + 1)).status == "idle"
+        assert sum(isinstance(event, kernel.WaitOpened) for event in await whole_log(session)) == 1
+
+
+async def test_a_customer_cannot_use_up_a_webhooks_key(machine, autojump_clock):
+    async with machine.boot(paid) as session:
+        turn_id = await session.send("10")
+        await (await machine.kernel.session("s", principal="ann")).signal("paid", 5, key="order-1")
+        await session.signal("paid", 5, key="order-1")
+        assert (await session.wait(turn_id)).text == "5WaitExpired"
+
+
+async def test_overdue_messages_run_in_the_order_of_their_times(machine, autojump_clock):
+    async with machine.boot(echo) as session:
+        for hours in (3, 1, 2):
+            await session.send(str(hours), at=machine.now() + hours * 3600)
+    machine.time += DAY
+    async with machine.boot(echo) as session:
+        await settled(session)
+        assert [
+            event.text for event in await whole_log(session) if isinstance(event, kernel.TextAdded)
+        ] == list("123")

@@ -2,8 +2,10 @@
 
 import itertools
 import random
+import subprocess
 from contextlib import suppress
 
+import pydantic
 import pytest
 import trio
 
@@ -130,7 +132,7 @@ async def test_workers_that_could_swap_equal_calls_are_refused_before_the_second
     number = counter()
 
     async def work(turn):
-        todo = ["a", "b"]
+        todo = [object(), object()]
 
         async def worker(_):
             item = todo.pop()
@@ -535,6 +537,7 @@ async def test_a_step_that_raised_twice_is_resumed_where_its_third_try_stood(mac
         assert (await settled(session, 10)).status == "idle" and ledger == ["pay"]
 
 
+@pytest.mark.trio_only  # asyncio starts its workers in order.
 async def test_a_job_and_its_own_tasks_move_to_another_worker_without_a_stall(machine, autojump_clock):
     number = counter()
 
@@ -577,3 +580,70 @@ async def test_a_call_that_is_moved_out_of_a_step_is_not_repeated_unasked(
         await session.send("wake up", if_busy="steer")
         assert [ask.purpose for ask in (await settled(session, 30)).asks] == purposes
     assert ledger.count(5) == 1
+
+
+class Customer:
+    def __init__(self, name):
+        self.name = name
+
+
+@pytest.mark.parametrize("round", range(6))
+@pytest.mark.parametrize("shape", ["numbered workers", "equal workers", "one at a time"])
+async def test_equal_calls_stay_with_their_jobs(machine, autojump_clock, shape, round):
+    number = counter()
+
+    async def work(turn):
+        todo, got, lock = [Customer("a"), Customer("b")], {}, trio.Lock()
+
+        async def worker(index):
+            job = todo.pop()
+            got[job.name] = await turn.call(number)
+
+        async def bill(customer):
+            async with lock:
+                got[customer.name] = await turn.call(number)
+
+        shapes = {"numbered workers": (worker, 0, 1), "equal workers": (worker, 0, 0)}
+        await together(*shapes.get(shape, (bill, *todo)))
+        return got
+
+    (one, two), _ = await twice(machine, work)
+    assert one == two
+
+
+@pytest.mark.parametrize(
+    ("kind", "fail"),
+    [
+        (subprocess.CalledProcessError, lambda: subprocess.CompletedProcess("x", 1).check_returncode()),
+        (pydantic.ValidationError, lambda: pydantic.TypeAdapter(int).validate_python("x")),
+    ],
+)
+async def test_an_error_that_is_hard_to_rebuild_is_still_caught_by_its_class(
+    machine, autojump_clock, kind, fail
+):
+    async def work(turn):
+        try:
+            await turn.step("fail", fail)
+        except kind as error:
+            return bool(str(error))
+
+    assert (await twice(machine, work))[0] == [True, True]
+
+
+async def test_a_customers_yes_to_a_new_path_does_not_speak_for_the_manager(machine, autojump_clock):
+    ledger = []
+    refund = refund_tool(ledger, approver="manager", confirm=False)
+
+    async def old(turn):
+        await turn.call(refund, {"amount": 5})
+        await turn.sleep(10)
+
+    async def new(turn):
+        await turn.call(recording([]), {"what": "look"})
+        await turn.call(refund, {"amount": 6})
+
+    async with machine.boot(old) as session:
+        await session.send("go")
+    async with machine.boot(new) as session:
+        await approve(await machine.kernel.session("s", principal="ann"), after=30)
+        assert [ask.approver for ask in (await settled(session, 30)).asks] == ["manager"] and ledger == [5]

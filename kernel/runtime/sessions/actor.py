@@ -239,7 +239,11 @@ class Actor:
         if attempt is not None:
             if not attempt.waiting.idle:
                 return _WORKING
-            dormant = self._scheduling.max_attempts > 1 and not attempt.waiting.unclaimed and attempt.dormant
+            # A fragile turn is not replayed by choice, but at a shutdown there is no choice.
+            keep = attempt.waiting.unclaimed or (
+                attempt.waiting.fragile and not self._facilities.lifecycle.stopping
+            )
+            dormant = self._scheduling.max_attempts > 1 and not keep and attempt.dormant
             return Rest(waits.next_deadline(attempt.turn) if dormant else AWAKE)
         if self._next is not None:
             return Rest(AWAKE)

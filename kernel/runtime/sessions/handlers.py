@@ -182,7 +182,8 @@ class Handlers:
         if signal.key is None:
             id = self._environment.new_id()
         else:
-            id = values.digest(log.head.uid, "signal", signal.key)
+            # Each sender has keys of their own, so that none can use up a webhook's.
+            id = values.digest(log.head.uid, "signal", signal.principal, signal.key)
             if isinstance(
                 earlier := await keys.find(self._archive, log.head.name, id, log.find_unsaved), e.Signalled
             ):

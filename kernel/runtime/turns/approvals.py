@@ -1,6 +1,7 @@
 """Whether a call may begin: the divergence guard, and the approvals that it and the tool ask for."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 import orjson
 import trio
@@ -81,10 +82,13 @@ class Approval:
 
     async def _purpose(self, earlier: AskState | None) -> e.Purpose | None:
         attempt, tool = self._claim.attempt, self._tool
-        if earlier is not None and earlier.ask.purpose == "divergence" and any(attempt.replay.missed_calls()):
+        missed = any(attempt.replay.missed_calls(tool.approver))
+        if missed and earlier is not None and earlier.ask.purpose == "divergence":
             return "divergence"
         since, patient = trio.current_time(), True
-        while (clearance := attempt.replay.clearance(self._claim.op, self._call, patient)) == "wait":
+        while (
+            clearance := attempt.replay.clearance(self._claim.op, self._call, tool.approver, patient)
+        ) == "wait":
             patient = await attempt.order.wait(CAUGHT_UP, since)
             if attempt.sealed:
                 await attempt.refuse()
@@ -100,9 +104,8 @@ class Approval:
             made = "was made in a turn that has been rewound"
             cut = "was cut off earlier, and may already have taken effect"
             prompt += f" The same call {made if repeated.ending == 'finished' else cut}."
-        missed = [{"tool": each.name, "args": each.content} for each in attempt.replay.missed_calls()][
-            :SHOWN_CALLS
-        ]
+        calls = islice(attempt.replay.missed_calls(tool.approver), SHOWN_CALLS)
+        missed = [{"tool": each.name, "args": each.content} for each in calls]
         if purpose == "divergence":
             ran = "; ".join(_shown(each["tool"], each["args"]) for each in missed)
             prompt += f" This turn has run {ran}. It is now on another path, and may repeat that."
@@ -145,11 +148,8 @@ def release_approval(attempt: Attempt, call_id: str) -> None:
 
 def withdraw_divergence(attempt: Attempt) -> None:
     """If the replay was only slow, and has now caught up, nobody need approve a new path."""
-    if (
-        attempt.turn.open_asks
-        and not any(attempt.replay.missed_calls())
-        and (state := _open_divergence(attempt))
-    ):
+    state = _open_divergence(attempt)
+    if state is not None and not any(attempt.replay.missed_calls(state.ask.approver)):
         release_approval(attempt, state.ask.call_id or "")
 
 

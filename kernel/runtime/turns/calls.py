@@ -65,7 +65,8 @@ class CallRun:
     async def open(self) -> None:
         claim, attempt = self.claim, self.claim.attempt
         await claim.match()
-        withdraw_divergence(attempt)
+        if claim.verdict != "run":
+            withdraw_divergence(attempt)
         if claim.verdict not in ("run", "retry", "resume"):
             return
         earlier, op, turn = claim.earlier, claim.op, attempt.turn

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import trio
 
-from ...aio.tasks import after_reaction
+from ...aio.tasks import after_reaction, current_task
 from ...core import events as e
 from ...core.errors import OutcomeUnknown, leaves
 from ...core.replay import Operation, Verdict
@@ -17,6 +17,7 @@ from .attempt import Attempt
 from .dormancy import only_waits
 from .order import ANY_ADVANCE, PATIENCE_SECONDS
 from .scopes import RunningTool, Scope, current_scope
+from .strands import held_data
 
 OWNER_LOOK_SECONDS = 0.05
 
@@ -54,7 +55,10 @@ class Claim:
         self._strand = site.scope.strand()
         self._timed = trio.current_effective_deadline() < math.inf
         given = "" if key is None else check_name(key, "the key")
-        self.op = Operation(kind, names, content, given, self._strand.origin, canonical, repeatable, any_key)
+        origin = self._strand.origin
+        if self._strand.fresh and not given and kind != "step":
+            origin += held_data(current_task())
+        self.op = Operation(kind, names, content, given, origin, canonical, repeatable, any_key)
         self.verdict: Verdict = "wait"
         self.earlier: Try | None = None
         self.held: Try | None = None

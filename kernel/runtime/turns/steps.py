@@ -9,7 +9,7 @@ import trio
 from ... import aio
 from ...core import events as e
 from ...core import raised, values
-from ...core.errors import KeyConflict
+from ...core.errors import KernelError, KeyConflict
 from ...core.tries import step_scope
 from ...core.values import Json
 from .operations import Claim, Site, inside
@@ -54,6 +54,7 @@ async def _run(claim: Claim, name: str, fn: Callable[[], Any], wait: bool) -> Js
             attempt.sealed or attempt.facilities.lifecycle.caused(error)
         )
         if failed or waited is not None:
+            attempt.waiting.saw_error_text |= failed and not isinstance(error, KernelError)
             kept = raised.to_json(fault.exceptions[0]) if fault else None
             attempt.emit(e.StepFailed, key, kept, origin, scope.said or None, count, waited)
             claim.hold(tries.ended[-1])

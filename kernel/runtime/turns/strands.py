@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from itertools import islice
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -18,6 +19,7 @@ from ...core.errors import CallerError
 from ...core.values import Json
 
 LABEL_BYTES = 64 * 1024
+SCALAR_CHARACTERS, SCALAR_FIELDS = 200, 32
 _OURS = ("kernel.", "trio", "asyncio")
 # The origin of the task that runs a step or a call, unless that is the turn's own task, whose origin is "".
 SCOPE_OWNER = "."
@@ -79,19 +81,49 @@ def _plain(value: object, depth: int = 2) -> Json:
             return [
                 _plain(part, depth - 1) for part in (value.values() if isinstance(value, dict) else value)
             ]
+        return _scalars(value)
+
+
+def _scalars(value: Any, depth: int = 1) -> Json:
+    """A cheap likeness of a value. Floats are left out, since they are mostly times."""
+    if isinstance(value, str | int):
+        return ascii(value[:SCALAR_CHARACTERS]) if isinstance(value, str) else hex(value)
+    if not depth or callable(value) or inspect.isawaitable(value) or type(value).__module__.startswith(_OURS):
         return None
+    if not isinstance(value, dict | tuple | list):
+        try:
+            state = object.__getstate__(value)  # Its __dict__, or that and its slots.
+        except TypeError:
+            return None
+        value = state[1] if isinstance(state, tuple) else state or ()
+    parts = islice(value.values() if isinstance(value, dict) else value, SCALAR_FIELDS)
+    return [part for each in parts if (part := _scalars(each, depth - 1)) is not None] or None
+
+
+def held_data(task: Task) -> str:
+    """Of the variables that the user's code in `task` has set, such as the job that a worker has taken."""
+    frame = getattr(coroutine_of(task), "cr_frame", None)
+    given = inspect.getargs(frame.f_code).args if frame and isinstance(task, trio.lowlevel.Task) else ()
+    held = [
+        data
+        for frame in _user_frames(task)
+        for name, value in frame.f_locals.items()
+        if name not in given
+        and name not in frame.f_code.co_freevars
+        and (data := _scalars(value)) is not None
+    ]
+    return "/" + values.digest(held)[:8] if held else ""
 
 
 def variables(task: Task) -> list[object]:
     """The local variables of the user's code in `task`."""
+    return [value for frame in _user_frames(task) for value in frame.f_locals.values()]
+
+
+def _user_frames(task: Task) -> Iterator[FrameType]:
     tasks = dict.fromkeys([task, trio.lowlevel.current_task()])  # Two, if it has crossed from asyncio.
-    frames = (
-        frame
-        for each in tasks
-        for frame in _frames(coroutine_of(each))
-        if not frame.f_globals.get("__name__", "").startswith(_OURS)
-    )
-    return [value for frame in frames for value in frame.f_locals.values()]
+    frames = (frame for each in tasks for frame in _frames(coroutine_of(each)))
+    return (frame for frame in frames if not frame.f_globals.get("__name__", "").startswith(_OURS))
 
 
 def _frames(coroutine: Any) -> Iterator[FrameType]:

@@ -28,6 +28,7 @@ class Waiting:
         "_turn",
         "_waiters",
         "checks",
+        "saw_error_text",
         "scopes",
         "slow_to_replay",
         "task",
@@ -48,7 +49,7 @@ class Waiting:
         self.task: trio.lowlevel.Task | None = None  # The turn's own.
         self.checks: dict[str, AnswerCheck] = {}  # By ask.
         self.scopes: dict[Scope, bool] = {}  # Those that are open, and whether a replay may run each again.
-        self.slow_to_replay = False
+        self.slow_to_replay = self.saw_error_text = False
         self._parked_at = 0.0
         # What earlier attempts left open, until this one comes to it.
         self.unclaimed = dict.fromkeys(
@@ -141,6 +142,11 @@ class Waiting:
     @property
     def parked(self) -> set[trio.lowlevel.Task]:
         return {waiter.task for waiter in self._all() if waiter.parked}
+
+    @property
+    def fragile(self) -> bool:
+        """Whether it holds what the log does not: the text of a step's error, or a step's work so far."""
+        return self.saw_error_text or any(scope.stepping for scope in self.scopes)
 
     @property
     def dormant(self) -> bool:

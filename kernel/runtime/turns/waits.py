@@ -16,12 +16,12 @@ async def wait(
     role: str | None,
     principal: str | None,
 ) -> e.Signalled | None:
-    """The signal, or None once the time is up.
-
-    How long it waits is no part of its identity, since that is often worked out from the time of day.
-    """
+    """The signal, or None once the time is up."""
     attempt, turn = site.attempt, site.attempt.turn
-    with Claim(site, "wait", (name or "",), key=key) as claim:
+    length = None
+    if name is None and key is None and seconds is not None:
+        length = attempt.replay.length_of(site.scope.visit, site.scope.strand().origin, float(seconds))
+    with Claim(site, "wait", (name or "",), length, key) as claim:
         await claim.match()
         earlier, op = claim.earlier, claim.op
         if claim.verdict in ("give back", "give again"):
@@ -36,7 +36,7 @@ async def wait(
                 attempt.emit(e.WaitEnded, id, "released")  # A deploy has changed who may send.
             if id not in turn.open_waits:
                 attempt.emit(
-                    e.WaitOpened, id, until, name, op.key, site.scope.path, op.origin, role, principal
+                    e.WaitOpened, id, until, name, op.key, site.scope.path, op.origin, role, principal, length
                 )
             claim.hold(current := turn.tries.latest[id])
             await _until_ended(claim, turn.open_waits[id])
