@@ -1,6 +1,7 @@
 """An agent with one behaviour for each first word."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import trio
 
@@ -28,6 +29,16 @@ async def look_up(size: int) -> str:
     if size < 0:
         raise kernel.ToolFailed("there is no such record")
     return "é" * size
+
+
+@kernel.on_trio
+@kernel.tool
+async def charge() -> str:
+    """Charge a card. The first process to try never finishes."""
+    if not (mark := Path(f"charged-{kernel.current_call().id.partition('.')[0]}")).exists():
+        mark.touch()
+        await trio.sleep_forever()
+    return "charged"
 
 
 @dataclass
@@ -61,6 +72,16 @@ async def agent(turn):
             await turn.say(" ".join(record.status for record in records))
         case ["delegate"]:
             await turn.say(await turn.delegate(clerk, "go", name="clerk"))
+        case ["charge"]:
+            try:
+                await turn.call(charge, {})
+            except kernel.OutcomeUnknown:
+                await turn.say(await turn.call(charge, {}))
+        case ["external"]:
+            call = await turn.report_call("1", "shell", {}, status="running")
+            await turn.report_call("1", "shell", {"command": "ls"}, status="running")
+            allowed = await turn.confirm("Run ls?", call_id=call)
+            await turn.report_call("1", "shell", None, status="completed" if allowed else "denied")
         case ["close"]:
             await turn.say(await turn.call(close_account, {}))
         case ["question"]:

@@ -42,6 +42,9 @@ class Client {
   async until(condition) {
     while (!condition()) await new Promise((resolve) => setTimeout(resolve, 5));
   }
+  sees_a_call() {
+    return this.until(() => /toolCall/.test(JSON.stringify((this.chat ?? this.agent).messages)));
+  }
   sees(text) {
     return this.until(() => this.text().includes(text));
   }

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+import trio
 
 from tests.servers import TOKEN, MountedProcess, ServerProcess
-from tests.support import require
+from tests.support import eventually, require
 
 pytestmark = pytest.mark.slow
 HERE = Path(__file__).parent
@@ -205,3 +206,24 @@ def test_sigkill_at_an_approval(client, server):
     client.answer(True)
     client.agrees("Let me 🙂 look. Found it. Refunded 4200.")
     assert [call["status"] for call in client.turns()[0]["calls"]] == ["completed", "completed"]
+
+
+def test_sigkill_in_a_call_whose_repeat_needs_approval(client, server):
+    client.send("charge")
+    client.sees_a_call()
+    mark = server.directory / f"charged-{client.turns()[0]['id']}"
+    trio.run(eventually, mark.exists)
+    server.start()
+    client.rest()
+    client.rejoin()
+    client.agrees("", asks=1)
+    assert "may already have taken effect" in json.dumps(client.stored())
+    client.answer(True)
+    client.agrees("charged")
+
+
+def test_a_call_that_something_else_runs_and_changes(client):
+    client.send("external")
+    client.agrees("", asks=1)
+    client.answer(False)
+    client.agrees("")

@@ -300,3 +300,21 @@ async def test_a_page_can_choose_an_agent_and_give_it_values(kind, extra, seen):
     async with chatting(kind, {"main": agent, "echo": echo}) as (_, chat):
         chat.path += "?agent=echo"
         assert json.loads(text(await chat.send("hi", **extra))) == seen
+
+
+@pytest.mark.parametrize(("again", "reply"), [("question", "One thing. "), ("edited", "edited after []")])
+async def test_a_run_that_lets_go_of_a_stopped_interrupt_can_regenerate_or_edit(again, reply):
+    async with chatting(AgUi) as (k, chat):
+        await chat.send("question")
+        [ask] = await k.asks()
+        await chat.stop()
+        await chat.send(again, resume=[{"interruptId": ask.id, "status": "cancelled"}], **chat.regenerate)
+        [turn] = await turns(k)
+        assert (turn.id != ask.turn_id, turn.text) == (True, reply)
+
+
+async def test_a_cancelled_interrupt_declines():
+    async with chatting(AgUi) as (k, chat):
+        await chat.send("question")
+        resume = [{"interruptId": (await k.asks())[0].id, "status": "cancelled"}]
+        assert text(await chat.send("question", resume=resume, runId="next")) == "Nowhere."

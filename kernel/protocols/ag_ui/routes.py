@@ -3,7 +3,6 @@
 from ...core.errors import StaleAsk, UnknownTurn
 from ...core.events import TurnAccepted, owning_turn
 from ...net.http.messages import Response, event_stream, json_response, sse
-from ...net.server.access import Access
 from ...net.server.routing import Incoming, Route
 from ...runtime.local_session import LocalSession
 from ..chat import changes, stored
@@ -20,13 +19,13 @@ async def _post(incoming: Incoming) -> Response:
     thread, message = request.ids["threadId"], request.message
     if request.resume:
         session = await access.session(thread, "read")
-        run = await _resume(access, session, request)
-        if message is not None and await changes.turn_of(session, message.id) != run.turn_id:
-            run = await _submit(access, session, request, message)
+        run = await _resume(incoming, session, request)
+        if message is not None and await _asks_for_more(run, request, message):
+            run = await _submit(incoming, session, request, message)
             run.stale = True  # The client has not seen how the interrupted turn went on.
     elif message is not None:
         session = await access.open(thread, agent=incoming.request.query.get("agent"))
-        run = await _submit(access, session, request, message)
+        run = await _submit(incoming, session, request, message)
     elif (joined := await _join(incoming, request)) is not None:
         run = joined
     else:
@@ -36,22 +35,22 @@ async def _post(incoming: Incoming) -> Response:
 
 
 async def _submit(
-    access: Access, session: LocalSession, request: requests.RunInput, message: changes.Message
+    incoming: Incoming, session: LocalSession, request: requests.RunInput, message: changes.Message
 ) -> Run:
     async def regenerates(earlier: TurnAccepted) -> bool:
         """The protocol has no word for it: the client drops the reply, and starts another run."""
         return not isinstance(earlier.metadata, dict) or earlier.metadata.get("runId") != request.ids["runId"]
 
-    turn_id, new = await changes.submit(access, session, message, regenerates)
-    run = Run(access, session, turn_id, Shown(), request)
+    turn_id, new = await changes.submit(incoming.access, session, message, regenerates)
+    run = Run(incoming, session, turn_id, Shown(), request)
     if not new:
         await run.catch_up()
     return run
 
 
-async def _resume(access: Access, session: LocalSession, request: requests.RunInput) -> Run:
+async def _resume(incoming: Incoming, session: LocalSession, request: requests.RunInput) -> Run:
     first = request.resume[0].ask_id
-    run = Run(access, session, owning_turn(first), request.shown, request)
+    run = Run(incoming, session, owning_turn(first), request.shown, request)
     try:
         await run.catch_up({entry.ask_id for entry in request.resume})
     except UnknownTurn:
@@ -64,9 +63,18 @@ async def _resume(access: Access, session: LocalSession, request: requests.RunIn
         if not entry.cancelled or state.settled is None:
             answers.append(entry.answer_to(state.ask))
     if answers:
-        await changes.answer(access, session, answers)
+        await changes.answer(incoming.access, session, answers)
         await run.catch_up()
     return run
+
+
+async def _asks_for_more(run: Run, request: requests.RunInput, message: changes.Message) -> bool:
+    """Whether it is new, edited or regenerated after Stop, and not just the last that the client has."""
+    record = run.reply.record
+    stopped = record.status == "cancelled" and all(entry.cancelled for entry in request.resume)
+    return (
+        stopped or message.text != record.input or await changes.turn_of(run.session, message.id) != record.id
+    )
 
 
 async def _join(incoming: Incoming, request: requests.RunInput) -> Run | None:
@@ -76,7 +84,7 @@ async def _join(incoming: Incoming, request: requests.RunInput) -> Run | None:
         return None
     if (turn_id := await current_turn(session, access.limits.page_items)) is None:
         return None
-    run = Run(access, session, turn_id, request.shown, request)
+    run = Run(incoming, session, turn_id, request.shown, request)
     has = (*request.shown.lengths, *request.shown.headings)
     run.stale = not has or not all(id.startswith(turn_id) for id in has)
     await run.catch_up()

@@ -6,7 +6,7 @@ import orjson
 from ...core.errors import KernelError, storable
 from ...core.values import Json
 from ...net.http.messages import sse
-from ...net.server.access import Access
+from ...net.server.routing import Incoming
 from ...runtime.local_session import LocalSession
 from ..chat.following import Chunks, Follower, Shown
 from ..chat.reply import Action, Note, Words
@@ -20,9 +20,10 @@ _EVENTS = {"text": "TEXT_MESSAGE", "reasoning": "REASONING_MESSAGE"}
 
 class Run(Follower):
     def __init__(
-        self, access: Access, session: LocalSession, turn_id: str, shown: Shown, request: RunInput
+        self, incoming: Incoming, session: LocalSession, turn_id: str, shown: Shown, request: RunInput
     ) -> None:
-        super().__init__(access, session, turn_id, shown)
+        super().__init__(incoming.access, session, turn_id, shown)
+        self._reads = incoming.allowance.reads
         self._ids, self._user_messages = request.ids, request.user_messages
 
     def begin(self) -> Chunks:
@@ -60,7 +61,8 @@ class Run(Follower):
     async def correct(self) -> None:
         """A snapshot is the protocol's one way to change a message, and it replaces them all."""
         limits = self.access.limits
-        page = await read_page(self.session, limits, None, limits.page_items, self.reply)
+        async with self._reads:
+            page = await read_page(self.session, limits, None, limits.page_items, self.reply)
         stored = {exchange.message_id: None for exchange in page.exchanges}
         kept = [id for id in self._user_messages if id in stored]
         self.close_words()

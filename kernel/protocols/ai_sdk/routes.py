@@ -6,6 +6,7 @@ from ...net.server.access import remember
 from ...net.server.routing import Incoming, Route
 from ..chat import changes, stored
 from ..chat.following import Shown
+from ..chat.reply import ALONE
 from ..turns import current_turn
 from . import requests
 from .messages import messages
@@ -27,6 +28,9 @@ async def _post(incoming: Incoming) -> Response:
             await changes.answer(access, session, request.answers)
         stream = MessageStream(access, session, turn_id, request.shown)
         await stream.catch_up(answered)
+        for id in answered & stream.reply.turn.open_asks.keys():  # A new attempt has asked it again.
+            request.shown.asks.discard(id)
+            request.shown.headings.pop(id + ALONE, None)
         return _respond(stream)
     session = await access.open(request.chat, agent=incoming.request.query.get("agent"))
 

@@ -3,8 +3,8 @@
 A part's id comes from the log, so a stream, a resumed stream and a stored conversation agree on it. Text that
 is said again stays in its part. Text that turns out to be wrong is cut off, and that part never grows again.
 
-Parts are grouped in steps. A client answers once all of the last step is settled, so a call that is still
-running is kept out of an ask's step.
+Parts are grouped in steps. A client answers once all of the last step is settled, so a call that has yet
+to end is kept out of an ask's step.
 """
 
 from typing import Literal
@@ -192,11 +192,14 @@ class Reply:
         elif call.status not in ("pending", "skipped"):
             self._place(Action(call.id, self._step, call))
 
+    def _is_busy(self, action: Action) -> bool:
+        return action.call is not None and not action.is_asking and not self.has_ended(action)
+
     def _ask(self, asked: AskState) -> None:
         ask = asked.ask
         call = self.turn.calls.get(ask.call_id or "") if ask.kind == "confirmation" else None
         own = self._actions.get(call.id) if call else None
-        if any(each is not own and each.call and each.call.status == "running" for each in self._in_step):
+        if any(each is not own and self._is_busy(each) for each in self._in_step):
             self._next_step()
         action = self._actions.get(ask.id)
         if action is None and own is not None and own.step == self._step and not own.is_asking:
