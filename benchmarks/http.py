@@ -6,7 +6,7 @@ import resource
 import socket
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -115,7 +115,7 @@ async def measure(url: str, pid: int, args: argparse.Namespace) -> Figures:
         return await load.routes(args.requests) | await load.streams(args.streams)
 
 
-def main(args: argparse.Namespace) -> None:
+def compare(measure: Callable[..., Coroutine[Any, Any, Figures]], args: argparse.Namespace) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     found = []
@@ -139,4 +139,4 @@ if __name__ == "__main__":
     if args.store:
         asyncio.run(mounted(args.store))
     else:
-        main(args)
+        compare(measure, args)
