@@ -1,9 +1,10 @@
 """Earlier turns as a legal conversation, wherever they were cut off and whichever agent ran them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from ..agents.assistant.messages import UNKNOWN, clip, user_message
+from ..agents.assistant.messages import UNKNOWN, clip, user_message, without_attachments
 from ..agents.assistant.transcript import partial_text
 from ..core.records import CallRecord, TurnRecord
 from ..core.results import for_model
@@ -45,17 +46,28 @@ def steering_id(number: int) -> str:
     return f"steering {number}"
 
 
-def items_of(turn: TurnRecord, framework: str) -> Iterator[Item]:
-    """One turn, from the user's message to the assistant's, with a result for every call."""
-    replies = [(key, step) for key, step in _steps(turn, REPLY) if step.get("by") == framework]
-    if BLOCKED in turn.steps or (turn.status == "failed" and not (replies or turn.text)):
-        # What a guardrail or a provider refused once, it would refuse in every later turn.
-        if turn.calls:
+def items_of(turns: Sequence[TurnRecord], framework: str) -> Iterator[Item]:
+    for turn, following in zip_longest(turns, turns[1:]):
+        # What a provider refuses once, it may refuse in every later turn. So it gets one more try.
+        if not (BLOCKED in turn.steps or (following and _unanswered(turn) and _unanswered(following))):
+            yield from _items(turn, framework)
+        elif turn.calls:
             yield User(UserMessage("[This message is left out.]"))
             yield Said("\n".join(map(_mention, turn.calls)))
-        return
+
+
+def _unanswered(turn: TurnRecord) -> bool:
+    return turn.status == "failed" and not (turn.text or any(_steps(turn, REPLY)))
+
+
+def _items(turn: TurnRecord, framework: str) -> Iterator[Item]:
+    """One turn, from the user's message to the assistant's, with a result for every call."""
+    replies = [(key, step) for key, step in _steps(turn, REPLY) if step.get("by") == framework]
     told = {id: content for _, step in _steps(turn, TOLD) for id, content in step.items()}
-    yield User(user_message(turn.input, turn.images, turn.files, pdf=True), told.get(INPUT))
+    opening = user_message(turn.input, turn.images, turn.files, pdf=True)
+    if _unanswered(turn):  # Attachments are what a provider most often refuses.
+        opening = UserMessage(without_attachments(opening).text)
+    yield User(opening, told.get(INPUT))
     # A call that paused and ran again has a longer key, and its last record counts.
     calls = {call.key.partition(" ")[0]: call for call in turn.calls if call.key}
     read, said, shown, closed = 0, 0, set(), False

@@ -17,7 +17,7 @@ from ..core.records import File, Image, TurnRecord
 from ..core.values import Json
 from ..runtime.turns.calls import Call
 from ..runtime.turns.tools import Tool
-from ..runtime.turns.turn import Turn
+from ..runtime.turns.turn import Turn, current_call
 from . import past
 from .stored import BLOCKED, REPLY, SCREENED, TOLD, Outcome, cut_said, native_of
 
@@ -142,14 +142,21 @@ class Recorder:
         self._given: dict[str, Json] = {}
 
     def nested(self, *identity: Json) -> "Recorder":
-        return Recorder(self.turn, self.options, f"nested-{values.digest(*identity)[:10]}-")
+        """Equal runs are counted within each call, since a replay skips the calls that have finished."""
+        try:
+            within = current_call().id
+        except InvalidInput:
+            within = ""
+        name = values.digest(*identity)[:10]
+        self._uses[f"{within} {name}"] += 1
+        return Recorder(self.turn, self.options, f"nested-{name}-{self._uses[f'{within} {name}']}-")
 
     async def conversation(self) -> list[past.Item]:
         """Earlier turns, and last the message that this one answers."""
         turn, framework = self.turn, self.options.framework
         opening = user_message(turn.input, turn.images, turn.files, pdf=True, strict=True)
         self.earlier = await turn.history(limit=self.options.history)
-        items = [item for record in self.earlier for item in past.items_of(record, framework)]
+        items = list(past.items_of(self.earlier, framework))
         self._ids.update(item.id for item in items if isinstance(item, past.Result))
         return [*items, past.User(opening)]
 

@@ -21,7 +21,7 @@ REVIEW = middleware.HumanInTheLoopMiddleware({"refund": True})
 async def test_a_tool_s_interrupts_are_asks(tmp_path):
     booked = []
 
-    async def book(runtime: ToolRuntime) -> str:
+    async def book(runtime: ToolRuntime[str]) -> str:
         """Book a table."""
         booked.append((interrupt("Which day?"), interrupt({"ask": "How many?"}), runtime.context))
         return "booked"
@@ -31,6 +31,22 @@ async def test_a_tool_s_interrupts_are_asks(tmp_path):
         turn, asks = await across_a_restart(agent, tmp_path, [{"answer": "Friday"}, {"answer": 4}])
     assert (asks[0].prompt, asks[1].details) == ("Which day?", {"ask": "How many?"})
     assert (booked, model.results(), turn.status) == ([("Friday", 4, "hi")], ["booked"], "completed")
+
+
+async def test_a_delegated_agent_has_its_own_interrupts(tmp_path):
+    async def book() -> str:
+        """Book a table."""
+        return interrupt("Which day?")
+
+    async def consult() -> str:
+        """Ask the clerk."""
+        return await kernel.current_call().turn.delegate(clerk, "book", name="clerk")
+
+    async with serving({"hi": [calls(("consult", {}))], "book": [calls(("book", {}))]}) as model:
+        clerk = from_langchain(langchain_model(model), [book])
+        agent = from_langchain(langchain_model(model), [consult], idempotent=["consult"])
+        await across_a_restart(agent, tmp_path, [{"answer": "Friday"}])
+    assert (model.results(2), model.results(3)) == (["Friday"], ["Done."])
 
 
 async def test_a_middleware_s_interrupt_is_an_ask_and_its_own_reply_is_said(tmp_path):
@@ -76,7 +92,8 @@ async def test_what_a_middleware_redacted_stays_redacted_in_later_turns():
 
     redact = middleware.PIIMiddleware("email", apply_to_tool_results=True)
     async with serving({"I am [REDACTED_EMAIL]": [calls(("owner", {}))]}) as model:
-        async with chatting(from_langchain(langchain_model(model), [owner], middleware=[redact])) as session:
+        agent = from_langchain(langchain_model(model), [owner], middleware=[redact])
+        async with chatting(agent) as session:
             assert (await ask(session, "I am al@example.com")).calls
             await ask(session, "again")
     assert "example.com" not in str(model.bodies)
@@ -115,7 +132,8 @@ async def test_a_rule_without_edit_allows_no_correction():
             from_langchain(langchain_model(model), [Shop().refund], middleware=[review])
         ) as session:
             await session.send("hi")
-            assert (asked := await question(session)).args == REFUND[1]
+            asked = await question(session)
+            assert asked.args == REFUND[1]
             with pytest.raises(kernel.InvalidAnswer):
                 await session.answer(asked.id, True, args={"order": "A", "amount": 99})
 

@@ -49,6 +49,19 @@ async def test_an_agent_as_a_tool_goes_on_where_it_was(tmp_path):
     assert (shop.done, len(model.bodies)) == (["charge paid", "refund A 24"], 5)
 
 
+async def test_equal_runs_inside_a_tool_each_happen():
+    @sdk.function_tool
+    async def thrice() -> str:
+        await asyncio.gather(sdk.Runner.run(clerk, "pay"), sdk.Runner.run(clerk, "pay"))
+        return (await sdk.Runner.run(clerk, "pay")).final_output
+
+    async with serving({"hi": [calls(("thrice", {}))], "pay": [calls(PAID)]}) as model:
+        clerk = clerk_of(shop := Shop(), model)
+        async with chatting(from_openai_agents(clerk.clone(tools=[thrice]))) as session:
+            assert [call.status for call in (await ask(session)).calls] == ["completed"] * 4
+    assert shop.done == ["charge paid"] * 3
+
+
 async def test_a_guardrail_s_agent_is_recorded_and_what_it_blocks_is_forgotten(tmp_path):
     @sdk.input_guardrail
     async def polite(context, agent, input):

@@ -198,13 +198,13 @@ async def test_steering_keeps_its_place(framework):
     assert model.bodies[-1]["messages"][:-2] == model.bodies[-2]["messages"]
 
 
-async def test_a_message_that_was_refused_is_not_sent_again(framework):
+async def test_a_message_that_was_refused_gets_only_one_more_try(framework):
     async with (
         serving({"poison": [Says(fault="reset")]}) as model,
         chatting(build(framework, model)) as session,
     ):
-        assert (await ask(session, "poison")).status == "failed"
-        assert (await ask(session)).status == "completed" and "poison" not in model.sent()
+        assert [(await ask(session, "poison")).status for _ in range(3)] == ["failed"] * 3
+        assert (await ask(session)).status == "completed" and model.sent().count("poison") == 1
 
 
 async def test_it_takes_over_a_session_from_another_agent(framework, tmp_path):
