@@ -13,11 +13,12 @@ import trio
 
 from ..core.errors import InvalidInput
 from . import task_factory
+from .interrupts import Interrupts
 from .state import Side, this_thread
 
 T = TypeVar("T")
 
-# A second Ctrl-C is raised wherever it lands, which may leave Trio unable to finish.
+# A signal's handler that raises wherever it lands may leave Trio unable to finish.
 INTERRUPTED_SECONDS = 3.0
 
 
@@ -90,6 +91,7 @@ class _OwnRun(Guest):
         self.unneeded = trio.Event()
         self.over: asyncio.Future[outcome.Outcome[None]] = loop.create_future()
         self._clock = _Clock()
+        self._interrupts = Interrupts(loop)  # First, so that Trio installs no handler of its own.
         trio.lowlevel.start_guest_run(
             self.unneeded.wait,
             run_sync_soon_threadsafe=self._from_thread,
@@ -131,6 +133,7 @@ class _OwnRun(Guest):
         if self.ended:
             return
         self.detach()
+        self._interrupts.close()
         self.over.set_result(result)
         while self.visitors:
             self.visitors.popitem()[0].finish()

@@ -65,3 +65,30 @@ def test_a_second_ctrl_c_that_stops_trios_ticks_does_not_keep_the_program_alive(
     """
     done = subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True, timeout=60)
     assert done.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize(
+    ("marker", "then", "said"),
+    [("@kernel.on_trio", "pass", b"went on\n"), pytest.param("", "time.sleep(600)", b"", marks=slow)],
+)
+def test_ctrl_c_waits_for_the_loop_unless_that_is_blocked(marker, then, said):
+    code = f"""if True:
+        import asyncio, signal, time, kernel
+
+        {marker}
+        async def agent(turn):
+            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
+            {then}
+            print("went on", flush=True)
+
+        async def main():
+            async with kernel.open_kernel(agent, store=":memory:") as k:
+                session = await k.session()
+                await session.wait(await session.send("go"))
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        asyncio.run(main())
+    """
+    done = subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (-signal.SIGINT, said)
