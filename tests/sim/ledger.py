@@ -187,6 +187,8 @@ class Ledger:
         elif event.attempt > 1:
             spent = self._spent(story, self.booted_at[node])
             self.expect(not spent, "P8", f"turn {story.id} should have been given up")
+            tried = event.alone or any(isinstance(each, e.TrialEnded) for each in story.events)
+            self.expect(story.stalls < STALLS or tried, "P8", f"turn {story.id} keeps crashing, untried")
         elif (due := story.view.accepted.due) is not None:
             self.expect(due <= self.now() + 0.002, "P11", f"turn {story.id} runs before its time")
         else:
