@@ -1,5 +1,6 @@
 """Tasks as a user counts them. A crossing makes a task on the other loop, but to its caller is an await."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -26,6 +27,17 @@ births: WeakKeyDictionary[object, Birth] = WeakKeyDictionary()  # By coroutine.
 def current_task() -> Task:
     """From Trio, the task on whose behalf this code runs."""
     task = trio.lowlevel.current_task()
+    return stand_ins.get(task, task)
+
+
+def calling_task() -> Task | None:
+    """The same, for a plain function, which either side or a thread may call."""
+    if trio.lowlevel.in_trio_task():
+        return current_task()
+    try:
+        task = sys.modules["asyncio"].current_task()
+    except (KeyError, RuntimeError):
+        return None
     return stand_ins.get(task, task)
 
 

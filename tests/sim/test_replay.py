@@ -39,6 +39,7 @@ FOUND = {
     "an empty inbox, and nothing after it": parallel(
         series(op("wait_for")), series(op("pause"), op("inbox"))
     ),
+    "metadata beside a step": parallel(series(op("step", seconds=1)), series(op("pause"), op("metadata"))),
     "a step that raises twice": op("step", op("step"), op("confirm"), raises="early", tries=3),
     "a job that starts tasks": pool(
         series(call(), parallel(series(call(equal=True)), series(call(equal=True)))), series(call())

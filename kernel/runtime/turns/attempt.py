@@ -61,7 +61,6 @@ class Attempt:
         "limits",
         "log",
         "number",
-        "observed",
         "order",
         "place",
         "reached",
@@ -94,7 +93,6 @@ class Attempt:
         self.order = Order(self.replay)
         self.waiting = Waiting(log, turn, self.environment.now, self.limits.dormant_seconds, review)
         self.text = TextStream(facilities.pacer, log, turn.record.id, self.limits.turn_characters)
-        self.observed = turn.position or 0  # The seq of the last outcome that the agent was given.
         # By scope, how many inbox reads it has made.
         self.reached = {read.scope or "": 0 for read in self.replay.unmet if read.kind == "inbox"}
         self.usage_counts: dict[str, int] = {}  # By scope.

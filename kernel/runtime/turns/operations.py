@@ -175,7 +175,6 @@ class Claim:
                 await attempt.order.take_turn(done, origin)
         if attempt.sealed:
             await attempt.refuse()
-        attempt.observed = max(attempt.observed, done.ended_at)
         self._strand.given(done.ended_at)
         self._reacting = after_reaction(self._let_others_on)
         self.release()

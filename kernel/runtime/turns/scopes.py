@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ...aio.tasks import Task, current_task, has_ended
+from ...aio.tasks import Task, calling_task, current_task, has_ended
 from ...core.errors import KeyConflict
 from ...core.replay import Operation, Visit
 from ...core.values import Json
@@ -77,6 +77,13 @@ class Scope:
         if (strand := self._others.get(task)) is None:
             strand = self._others[task] = Strand(strands.label(task, self._task), owner=False)
         return strand
+
+    def observed(self) -> int:
+        """The seq of the newest outcome given to this task, or to those that run the scopes around it."""
+        own = self._others.get(task) if self._others and (task := calling_task()) else None
+        return max(
+            self._strand.observed, own.observed if own else 0, self.parent.observed() if self.parent else 0
+        )
 
     def check_twins(self, strand: Strand, op: Operation, new: bool) -> None:
         """For a task's first operation. Refuses a `new` one that a replay could give to the wrong task."""

@@ -28,15 +28,17 @@ SCOPE_OWNER = "."
 class Strand:
     """A task in one scope. Any but the scope's own is known by how it began, then by its last outcome."""
 
-    __slots__ = ("fresh", "origin", "owner", "variables")
+    __slots__ = ("fresh", "observed", "origin", "owner", "variables")
 
     def __init__(self, origin: str, owner: bool) -> None:
         self.origin = origin
         self.owner = owner
         self.fresh = not owner
+        self.observed = 0  # The seq of the newest outcome that it was given.
         self.variables: list[object] = []  # As they were at its first operation.
 
     def given(self, seq: int) -> None:
+        self.observed = max(self.observed, seq)
         if not self.owner:
             self.origin, self.fresh = str(seq), False
             _last_given.set((id(current_task()), seq))

@@ -96,10 +96,10 @@ class Turn(AdapterMethods):
 
     @property
     def session_metadata(self) -> Json:
-        """As it was when the turn began, or last got an outcome. So a replay reads what the first run did."""
+        """As it was when the turn began, or this task last got an outcome. So a replay reads the same."""
         attempt = self._attempt
         for change in attempt.turn.old_metadata:
-            if change.seq > attempt.observed:
+            if change.seq > max(self._current_scope().observed(), attempt.turn.position or 0):
                 return values.clone(change.previous)
         return orjson.loads(attempt.log.metadata)
 
