@@ -1,7 +1,7 @@
 """Ctrl-C, put off until the loop is between callbacks.
 
-Python runs a signal's handler wherever the thread happens to be. asyncio's cancels a task, and the second time
-raises `KeyboardInterrupt`. In the middle of Trio's work, either can lose a wake-up, and the program then hangs.
+Python runs a signal's handler wherever the thread happens to be. asyncio's cancels a task, and the second
+time raises `KeyboardInterrupt`. In the middle of Trio's work, either can lose a wake-up and hang the program.
 """
 
 import _thread

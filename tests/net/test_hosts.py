@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
 import httpx
 import pytest
 
+import kernel
 from tests.net.harness import request
 from tests.servers import ROOT, TOKEN, MountedProcess, ServerProcess, environment
 from tests.support import require
@@ -132,3 +133,23 @@ def test_nginx_holds_no_event_back(tmp_path_factory):
         with client.stream("GET", "/sessions/s/events") as response:
             call(client, "send", text="refund")
             assert until(response.iter_lines(), "ask_opened")["tool"] == "refund"
+
+
+def test_a_lifespan_that_mounts_the_server_may_run_again():
+    """As it does for each test of an application."""
+    from fastapi import FastAPI
+    from fastapi.testclient import TestClient
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with kernel.open_kernel(lambda turn: turn.say("x"), store=":memory:") as k:
+            app.mount("/agent", kernel.asgi(k, token=TOKEN))
+            app.mount("/other", kernel.asgi(k, token="another secret"))
+            yield
+
+    app = FastAPI(lifespan=lifespan)
+    body = {"jsonrpc": "2.0", "id": 1, "method": "open", "params": {"session": "s"}}
+    for _ in range(3):
+        with TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"}) as client:
+            assert client.post("/agent/rpc", json=body).json()["result"]["session"] == "s"
+            assert client.post("/other/rpc", json=body).status_code == 401

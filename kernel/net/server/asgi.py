@@ -31,6 +31,8 @@ class AsgiApp:
         self._looking = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if not self._service.healthy and (newest := self._newest(scope)) is not self:
+            return await newest(scope, receive, send)
         if threading.get_ident() != self._thread:
             raise InvalidInput("the kernel is open in another thread: open it in the application's lifespan")
         if scope["type"] == "lifespan":
@@ -46,6 +48,13 @@ class AsgiApp:
         finally:
             if host.blocked:
                 self._uvicorn.drop(scope)
+
+    def _newest(self, scope: Message) -> "AsgiApp":
+        """A lifespan that runs again, as in tests, mounts its kernel behind the one that has closed."""
+        routes = getattr(scope.get("app"), "routes", ())
+        mounts = {r.app: getattr(r, "path", None) for r in routes if type(getattr(r, "app", None)) is AsgiApp}
+        path = mounts.get(self)
+        return self if path is None else next(app for app in reversed(mounts) if mounts[app] == path)
 
     @aio.either_side
     async def _serve(self, request: Request, host: Host) -> None:
