@@ -356,7 +356,7 @@ class WaitOpened(TurnEvent):
     origin: str = ""
     role: str | None = None
     principal: str | None = None
-    seconds: float | None = None  # The length that a sleep is known by.
+    seconds: float | None = None  # A sleep's length.
 
 
 @frozen

@@ -3,8 +3,8 @@
 `match` finds an operation's earlier try, by its content and then by the task that made it. `may_take` keeps
 outcomes in their first order. `clearance` stops a new call while the agent seems to have left its old path.
 
-Each of them may answer "wait", as long as it is asked with `patient` set. The runtime stays patient for as
-long as the replay keeps advancing. Nothing here reads a clock or does I/O.
+Each of them may answer "wait", until it is told that the runtime has waited long enough. The runtime is
+patient while the replay keeps advancing. Nothing here reads a clock or does I/O.
 """
 
 import heapq
@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 from . import version1
 from .errors import KeyConflict
+from .origins import Doubt, choose, task_of
 from .tries import Kind, Tries, Try, enclosing
 from .values import Json, digest
 
@@ -40,6 +41,10 @@ class Operation(NamedTuple):
     canonical: Callable[[Json], Json] = lambda content: content
     repeatable: bool = True  # Whether running it again under the same id is harmless.
     any_key: bool = False  # Whether it retries an equal call under another key, as a model's calls do.
+
+    @property
+    def is_sleep(self) -> bool:
+        return self.kind == "wait" and self.content is not None
 
     @property
     def key_slot(self) -> tuple[str, str, str]:
@@ -98,7 +103,8 @@ class Visit:
 
 def _identity(op: Operation, key: str, content: Json) -> tuple[str, str, str, str]:
     # A call's key stands in for its arguments. No key carries an answer to another question.
-    return op.kind, op.names[0], key, "" if key and op.kind in ("tool", "agent") else op.fingerprint(content)
+    unnamed = op.kind == "wait" or (key and op.kind in ("tool", "agent"))
+    return op.kind, op.names[0], key, "" if unnamed else op.fingerprint(content)
 
 
 class Replay:
@@ -148,7 +154,7 @@ class Replay:
 
     # Identity
 
-    def match(self, visit: Visit, op: Operation, patient: bool) -> tuple[Verdict, Try | None]:
+    def match(self, visit: Visit, op: Operation, waited: Doubt) -> tuple[Verdict, Try | None]:
         if not (self.tries.inside or op.key or self.doubts):
             return "run", None
         if self.tries.inside.get(None):
@@ -158,14 +164,20 @@ class Replay:
             return "give again", before
         candidates = visit.candidates(op)
         origin: str | None = op.origin
-        if origin not in candidates and self.tries.inside:
-            visit.strayed.add(op.origin.partition("/")[0])
-            if ranked := sorted(self._rank(visit, op, candidates)):
-                doubtful, *_, origin = ranked[0]
-                if doubtful and patient:
-                    return "wait", None
-        if origin in candidates:
-            found = candidates[origin].popleft()
+        found = candidates[origin][0] if origin in candidates and not op.is_sleep else None
+        if found is None and self.tries.inside:
+            firsts = (
+                self._next_sleeps(op, candidates) if op.is_sleep else {o: q[0] for o, q in candidates.items()}
+            )
+            if origin not in firsts:
+                visit.strayed.add(task_of(op.origin))
+                if choice := choose(op.origin, firsts, self.unmet, visit.strayed):
+                    if choice.doubt > waited:
+                        return "wait", None
+                    origin = choice.origin
+            found = firsts.get(origin)
+        if found is not None:
+            candidates[origin].remove(found)
             if not candidates[origin]:
                 del candidates[origin]
             self.unmet.discard(found)
@@ -177,32 +189,14 @@ class Replay:
             return "give again", before
         return self._anew(visit, op)
 
-    def _rank(
-        self, visit: Visit, op: Operation, candidates: Candidates
-    ) -> Iterator[tuple[bool, bool, bool, int, str | None]]:
-        """The origins whose try `op` could take over, each with whether someone else may yet come for it.
-
-        An origin is a task, and after "/" the data that it held, which is what moves with a job in a pool.
-        """
-        task, _, data = op.origin.partition("/")
-        for origin, tries in candidates.items():
-            first = tries[0]
-            owner, _, held = (origin or task).partition("/")
-            other_data = bool(data and held) and data != held
-            if owner == task or not other_data:
-                expected = first in self.unmet and (other_data or owner not in visit.strayed)
-                yield expected, other_data, owner != task, first.seq, origin
-
-    def length_of(self, visit: Visit, origin: str, seconds: float) -> Json:
-        """What a sleep is known by: its length, or that of the one that its task is expected to come to next.
-
-        A length is often worked out from the time of day.
-        """
-        if visit.candidates(Operation("wait", ("",), seconds)):
-            return seconds
-        own = (each for each in self.unmet if (each.kind, each.name, each.scope) == ("wait", "", visit.scope))
-        tasks = (each for each in own if (each.origin or "").partition("/")[0] == origin.partition("/")[0])
-        return first.content if (first := min(tasks, key=lambda each: each.seq, default=None)) else seconds
+    def _next_sleeps(self, op: Operation, candidates: Candidates) -> dict[str | None, Try]:
+        """Those of the same length. If there are none, it was worked out afresh, as from the time of day."""
+        for fits in (lambda each: each.content == op.content, self.unmet.__contains__):
+            if found := {
+                o: first for o, tries in candidates.items() if (first := next(filter(fits, tries), None))
+            }:
+                return found
+        return {}
 
     def _under_key(self, visit: Visit, op: Operation) -> Try | None:
         """Within one visit, a key stands for one operation."""

@@ -1,6 +1,7 @@
 """Turns that only wait: for a person, a timer or a signal."""
 
 import math
+import random
 
 import pytest
 import trio
@@ -330,3 +331,14 @@ async def test_overdue_messages_run_in_the_order_of_their_times(machine, autojum
         assert [
             event.text for event in await whole_log(session) if isinstance(event, kernel.TextAdded)
         ] == list("123")
+
+
+async def test_sleeps_of_random_length_in_tasks_of_their_own_end_once(machine, autojump_clock):
+    async def agent(turn):
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(turn.sleep, random.uniform(600, 900))
+
+    async with machine.boot(agent) as session:
+        await session.send("go")
+        assert (await settled(session, 901)).status == "idle"

@@ -596,7 +596,7 @@ async def test_equal_calls_stay_with_their_jobs(machine, autojump_clock, shape, 
         todo, got, lock = [Customer("a"), Customer("b")], {}, trio.Lock()
 
         async def worker(index):
-            job = todo.pop()
+            job, _began = todo.pop(), random.random()
             got[job.name] = await turn.call(number)
 
         async def bill(customer):

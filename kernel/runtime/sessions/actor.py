@@ -238,7 +238,7 @@ class Actor:
             return _IDLE
         if attempt is not None:
             if not attempt.waiting.idle:
-                return _WORKING
+                return Rest(AWAKE) if attempt.order.delayed and not attempt.waiting.tool_at_work else _WORKING
             # A fragile turn is not replayed by choice, but at a shutdown there is no choice.
             keep = attempt.waiting.unclaimed or (
                 attempt.waiting.fragile and not self._facilities.lifecycle.stopping

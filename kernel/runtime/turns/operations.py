@@ -9,6 +9,7 @@ import trio
 from ...aio.tasks import after_reaction, current_task
 from ...core import events as e
 from ...core.errors import OutcomeUnknown, leaves
+from ...core.origins import Doubt
 from ...core.replay import Operation, Verdict
 from ...core.tries import Kind, Try
 from ...core.values import Json, check_name, clone
@@ -56,7 +57,7 @@ class Claim:
         self._timed = trio.current_effective_deadline() < math.inf
         given = "" if key is None else check_name(key, "the key")
         origin = self._strand.origin
-        if self._strand.fresh and not given and kind != "step":
+        if not (self._strand.owner or given) and kind != "step":
             origin += held_data(current_task())
         self.op = Operation(kind, names, content, given, origin, canonical, repeatable, any_key)
         self.verdict: Verdict = "wait"
@@ -91,16 +92,16 @@ class Claim:
         attempt, scope, op = self.attempt, self.scope, self.op
         if op.kind != "inbox":
             inbox.note_empty_reads(attempt)
-        since, patient = None, True
+        since, waited = None, Doubt.NONE
         while True:
             strayed = len(scope.visit.strayed)
-            self.verdict, self.earlier = attempt.replay.match(scope.visit, op, patient)
+            self.verdict, self.earlier = attempt.replay.match(scope.visit, op, waited)
             if self.verdict != "wait" or len(scope.visit.strayed) > strayed:
                 attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
             if self.verdict != "wait":
                 break
             try:
-                patient = await self._await_owner(since := trio.current_time() if since is None else since)
+                waited = await self._await_owner(since := trio.current_time() if since is None else since)
             except trio.Cancelled:
                 self.verdict = "run"  # So that this cancel is recorded, at the operation's first checkpoint.
                 break
@@ -117,12 +118,14 @@ class Claim:
             self.hold(self.earlier)
             attempt.waiting.unclaimed.pop(self.earlier.id, None)
 
-    async def _await_owner(self, since: float) -> bool:
-        """Give the task that first made it time to come for it. Returns whether that task still may."""
+    async def _await_owner(self, since: float) -> Doubt:
+        """Give the task that first made it time to come for it. Returns how long that has been."""
         order = self.attempt.order
         with order.delay():
             await order.wait(ANY_ADVANCE, since, OWNER_LOOK_SECONDS)
-            return order.patience(since) > 0 and not self._others_only_wait()
+            if order.patience(since) <= 0 or self._others_only_wait():
+                return Doubt.LONG
+            return Doubt.BRIEF if trio.current_time() >= since + OWNER_LOOK_SECONDS else Doubt.NONE
 
     def _others_only_wait(self) -> bool:
         waiting, blocked = self.attempt.waiting, self.attempt.order.blocked
@@ -201,6 +204,7 @@ class Claim:
     async def _await_cancel(self, done: Try) -> None:
         attempt, waited = self.attempt, getattr(done.outcome, "waited", 0)
         self._say_again(done)
+        attempt.log.touch()  # Its head says that it is not at work.
         try:
             async with attempt.while_live():
                 with attempt.order.delay():

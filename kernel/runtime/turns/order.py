@@ -33,12 +33,16 @@ class Order:
             self._delays -= 1
             self._delayed_until = trio.current_time()
 
+    @property
+    def delayed(self) -> bool:
+        return bool(self._delays)
+
     def patience(self, since: float) -> float:
         """The seconds left to one who began to wait at `since`."""
         return max(since, self._advanced_at) + PATIENCE_SECONDS - trio.current_time()
 
     def patient(self, since: float = 0) -> bool:
-        return bool(self._delays) or self.patience(max(since, self._delayed_until)) > 0
+        return self.delayed or self.patience(max(since, self._delayed_until)) > 0
 
     async def wait(self, reason: Hashable, since: float, at_most: float = PATIENCE_SECONDS) -> bool:
         """Wait for `reason`, or for a stall. Returns whether to stay patient."""

@@ -6,8 +6,13 @@ That is the task's `origin`. It matters only between equal operations of tasks t
 import inspect
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from itertools import islice
+from pathlib import PurePath
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -16,10 +21,12 @@ import trio
 from ...aio.tasks import Task, birth_of, coroutine_of, current_task, parent_of
 from ...core import values
 from ...core.errors import CallerError
+from ...core.origins import FRESH
 from ...core.values import Json
 
 LABEL_BYTES = 64 * 1024
-SCALAR_CHARACTERS, SCALAR_FIELDS = 200, 32
+HELD_VARIABLES, LIKENESS_PARTS, LIKENESS_CHARACTERS = 12, 48, 200
+_PLAIN = (int, float, date, Decimal, Enum, PurePath)
 _OURS = ("kernel.", "trio", "asyncio")
 # The origin of the task that runs a step or a call, unless that is the turn's own task, whose origin is "".
 SCOPE_OWNER = "."
@@ -58,7 +65,7 @@ def label(task: Task, owner: Task | None) -> str:
             break
         parts.append(_beginning(task))
         task = parent
-    return "t" + values.digest(parts)[:10]
+    return FRESH + values.digest(parts)[:10]
 
 
 def _beginning(task: Task) -> Json:
@@ -76,6 +83,8 @@ def _plain(value: object, depth: int = 2) -> Json:
     """As much of an argument as is data."""
     if isinstance(value, FunctionType):
         return value.__qualname__
+    if isinstance(value, float):
+        return None  # Mostly a length of time, worked out afresh.
     try:
         return values.copy(value, "", LABEL_BYTES)
     except CallerError:
@@ -83,38 +92,36 @@ def _plain(value: object, depth: int = 2) -> Json:
             return [
                 _plain(part, depth - 1) for part in (value.values() if isinstance(value, dict) else value)
             ]
-        return _scalars(value)
+        return _likeness(value)
 
 
-def _scalars(value: Any, depth: int = 1) -> Json:
-    """A cheap likeness of a value. Floats are left out, since they are mostly times."""
-    if isinstance(value, str | int):
-        return ascii(value[:SCALAR_CHARACTERS]) if isinstance(value, str) else hex(value)
-    if not depth or callable(value) or inspect.isawaitable(value) or type(value).__module__.startswith(_OURS):
-        return None
-    if not isinstance(value, dict | tuple | list):
-        try:
-            state = object.__getstate__(value)  # Its __dict__, or that and its slots.
-        except TypeError:
-            return None
-        value = state[1] if isinstance(state, tuple) else state or ()
-    parts = islice(value.values() if isinstance(value, dict) else value, SCALAR_FIELDS)
-    return [part for each in parts if (part := _scalars(each, depth - 1)) is not None] or None
+def _likeness(value: Any) -> list[str]:
+    """The first few plain values in it, breadth first. That is cheap however large it is."""
+    found, queue = [], [value]
+    for each in islice(queue, LIKENESS_PARTS):
+        if isinstance(each, str | bytes):
+            found.append(ascii(each[:LIKENESS_CHARACTERS]))
+        elif isinstance(each, _PLAIN):
+            found.append(hex(each) if isinstance(each, int) else ascii(each))
+        elif isinstance(each, dict | tuple | list):
+            queue += islice(each.values() if isinstance(each, dict) else each, LIKENESS_PARTS)
+        elif not (callable(each) or inspect.isawaitable(each) or type(each).__module__.startswith(_OURS)):
+            with suppress(TypeError):
+                queue.append(object.__getstate__(each))  # Its __dict__, and its slots.
+    return found
 
 
 def held_data(task: Task) -> str:
     """Of the variables that the user's code in `task` has set, such as the job that a worker has taken."""
     frame = getattr(coroutine_of(task), "cr_frame", None)
     given = inspect.getargs(frame.f_code).args if frame and isinstance(task, trio.lowlevel.Task) else ()
-    held = [
-        data
+    held = (
+        "/" + values.digest(name, data)[:5]
         for frame in _user_frames(task)
         for name, value in frame.f_locals.items()
-        if name not in given
-        and name not in frame.f_code.co_freevars
-        and (data := _scalars(value)) is not None
-    ]
-    return "/" + values.digest(held)[:8] if held else ""
+        if name not in given and name not in frame.f_code.co_freevars and (data := _likeness(value))
+    )
+    return "".join(islice(held, HELD_VARIABLES))
 
 
 def variables(task: Task) -> list[object]:

@@ -18,9 +18,7 @@ async def wait(
 ) -> e.Signalled | None:
     """The signal, or None once the time is up."""
     attempt, turn = site.attempt, site.attempt.turn
-    length = None
-    if name is None and key is None and seconds is not None:
-        length = attempt.replay.length_of(site.scope.visit, site.scope.strand().origin, float(seconds))
+    length = seconds if name is None and key is None else None
     with Claim(site, "wait", (name or "",), length, key) as claim:
         await claim.match()
         earlier, op = claim.earlier, claim.op
