@@ -7,6 +7,7 @@ import re
 import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -19,6 +20,8 @@ from .transport.sdk import ThroughSdk
 
 _HOMES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _CLIENTS = {"openai": "AsyncOpenAI", "anthropic": "AsyncAnthropic"}
+# The SDKs insist on a key. A gateway that takes its key in another header would refuse this one.
+_PLACEHOLDER = "Bearer none"
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~]*", re.ASCII)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 
@@ -66,6 +69,8 @@ class Endpoint:
                 name.lower(): value for name, value in (client.auth_headers | client.default_headers).items()
             }
             fields = {name: value for name, value in (usual | sent).items() if isinstance(value, str)}
+            if fields.get("authorization") == _PLACEHOLDER:
+                del fields["authorization"]
             self._direct = Direct(url, fields, proxy, timeout)
 
     def _own_client(
@@ -88,7 +93,8 @@ class Endpoint:
             raise InvalidInput("the API key has characters that cannot go in a header")
         if not (key or headers or base_url or usual != home):
             raise InvalidInput(f"set {prefix}_API_KEY or pass api_key, or give a local server's base_url")
-        client = getattr(sdk, _CLIENTS[sdk.__name__])(api_key=key or "none", base_url=url)
+        http = sdk.DefaultAsyncHttpxClient(event_hooks={"request": [partial(_guard_keys, url, set(headers))]})
+        client = getattr(sdk, _CLIENTS[sdk.__name__])(api_key=key or "none", base_url=url, http_client=http)
         if trusted:
             return client, {}
         lines = os.environ.get(f"{prefix}_CUSTOM_HEADERS", "").split("\n")
@@ -103,6 +109,16 @@ class Endpoint:
             except Unusual:
                 self._direct = None
         await self._sdk.post(body, reader)
+
+
+async def _guard_keys(home: httpx2.URL, given: set[str], request: httpx2.Request) -> None:
+    """On a redirect to another server, the HTTP library holds back only `Authorization`."""
+    url, headers = request.url, request.headers
+    if headers.get("authorization") == _PLACEHOLDER:
+        del headers["authorization"]
+    if (url.host, url.port) != (home.host, home.port) or url.scheme not in (home.scheme, "https"):
+        for name in [name for name in headers if name in given - {"host"} or _SECRET_HEADER.search(name)]:
+            del headers[name]
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:

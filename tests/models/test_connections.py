@@ -102,7 +102,7 @@ async def test_azure():
     assert mock.headers[0]["api-key"] == KEY
 
 
-async def test_a_redirect_is_followed():
+async def test_a_redirect_to_another_server_is_followed_without_the_keys():
     async def handle(stream):
         await stream.receive_some()
         await stream.send_all(head(307, {"location": mock.url + mock.path, "content-length": 0}))
@@ -110,10 +110,17 @@ async def test_a_redirect_is_followed():
             pass
 
     async with serving("openai") as mock, listening(handle) as port:
-        model = OpenAI("m", base_url=f"http://127.0.0.1:{port}", api_key=KEY)
+        model = OpenAI("m", base_url=f"http://127.0.0.1:{port}", api_key=KEY, headers={"X-Pass": KEY})
         async with chatting(model) as session:
             assert (await ask(session)).text == "Done."
     assert KEY not in str(mock.headers)
+
+
+async def test_a_key_in_headers_has_no_placeholder_beside_it(dialect):
+    options = {"api_key": None, "headers": {"api-key": KEY}}
+    async with serving(dialect) as mock, chatting(mock.model(**options)) as session:
+        await ask(session)
+    assert mock.headers[0]["api-key"] == KEY and not {"authorization", "x-api-key"} & mock.headers[0].keys()
 
 
 @pytest.mark.parametrize("proxied", [False, True])
