@@ -5,6 +5,7 @@ with the user's, none is empty, and each call has a unique id and is followed by
 message of the user's comes straight after a result.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -114,6 +115,8 @@ class ModelError(AgentError, code="model_error"):
     cause in the conversation, unless the error is known to be `unrelated` to that, as a bad key is.
     """
 
+    most_retries: float = math.inf
+
     def __init__(
         self,
         message: str,
@@ -130,3 +133,9 @@ class ModelError(AgentError, code="model_error"):
         self.too_long = too_long
         self.unrelated = unrelated
         self.status = status
+
+
+def seldom_passing(error: ModelError) -> ModelError:
+    """For a reply that was paid for and is more likely a refusal than a fault, so it gets few retries."""
+    error.most_retries = 2
+    return error

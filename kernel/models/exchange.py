@@ -72,7 +72,7 @@ class Exchange(ABC):
                 if self.done or not self._data.strip():
                     continue
                 event = json.loads(self._data)  # A piece of text may end in half of a surrogate pair.
-            if (kind := event.get("type")) == "error" or event.get("error"):
+            if (kind := event.get("type") or event.get("object")) == "error" or event.get("error"):
                 raise failure(event, None, {})
             if kind not in ("ping", "keepalive"):
                 alive = True

@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 from ..core.values import Json
-from .base import ModelError
+from .base import ModelError, seldom_passing
 
 _PASSING_STATUSES = (408, 409, 429)
-# Not 500, with which local servers refuse content, nor 403, with which routers do.
-_UNRELATED_STATUSES = (401, 402, 405, 407, 408, 409, 429, 502, 503, 504, 529)
+# Not 500, with which local servers refuse content, nor 403, 502 or 504, with which routers pass that on.
+_UNRELATED_STATUSES = (401, 402, 405, 407, 408, 409, 429, 503, 529)
 _BUSY = {"overloaded_error", "rate_limit_error", "rate_limit_exceeded"}
+_SERVERS_FAULT = {*_BUSY, "api_error", "server_error", "timeout_error"}
+# Some providers answer a bad key with 400. Only the start counts, since a refusal may quote the conversation.
+_BAD_KEY = re.compile(r"(invalid|incorrect) api key|api key (not valid|expired)", re.IGNORECASE)
 # Errors inside a stream have no status of their own, and a 429 for lack of credit never passes.
 _NO_ACCESS = {
     "authentication_error",
@@ -51,8 +54,8 @@ def failure(body: Json, status: int | None, headers: Mapping[str, str]) -> Model
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     # This comes as a 429 when one request is over a whole minute's allowance, and no wait helps then.
     too_long = status == 413 or bool(_TOO_LONG.search(f"{kinds} {reason}"))
-    no_access = bool(kinds & _NO_ACCESS) or details.get("param") == "model" or "api key" in reason.lower()
-    return ModelError(
+    no_access = bool(kinds & _NO_ACCESS) or details.get("param") == "model" or bool(_BAD_KEY.match(reason))
+    error = ModelError(
         f"HTTP {status}: {reason}" if status else reason,
         retryable=retryable and not too_long,
         retry_after=_retry_after(headers),
@@ -60,6 +63,7 @@ def failure(body: Json, status: int | None, headers: Mapping[str, str]) -> Model
         unrelated=not too_long and (no_access or status in _UNRELATED_STATUSES or bool(kinds & _BUSY)),
         status=status,
     )
+    return error if status or kinds & _SERVERS_FAULT else seldom_passing(error)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -22,8 +22,10 @@ from .base import (
     ToolCall,
     ToolResult,
     UserMessage,
+    seldom_passing,
 )
 from .exchange import Exchange
+from .failures import failure
 from .provider import Provider
 
 MOST_TOOLS = 128
@@ -180,6 +182,8 @@ class _Chat(Exchange):
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
+            if choice.get("error"):
+                raise failure(choice, None, {})
             delta = choice.get("delta") or {}
             if content := delta.get("content") or delta.get("refusal"):
                 self._add_content(content, self.text)
@@ -240,7 +244,9 @@ class _Chat(Exchange):
             return None
         self._count(ended=True)
         if (finish := (self._finish or "").lower()) not in (*_FINISHED, *_CUT_OFF):
-            raise ModelError(f"the server gave up on the reply ({self._finish})", retryable=True)
+            raise seldom_passing(
+                ModelError(f"the server gave up on the reply ({self._finish})", retryable=True)
+            )
         # Within a turn, DeepSeek and vLLM want their reasoning back, and Gemini the signature on each call.
         details, extras = self._details.whole(), [call.extra for call in self._calls]
         reasoning = "" if details else "".join(self._thoughts)

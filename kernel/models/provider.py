@@ -79,7 +79,7 @@ class Provider:
             reply = exchange.reply()
             await relay.pass_on(last=reply is not None)
             if reply is None:
-                raise ModelError("the stream ended before the reply did", retryable=True, unrelated=True)
+                raise ModelError("the stream ended before the reply did", retryable=True)
         except ModelError as error:
             failed = error
         except TimeoutError:
@@ -88,9 +88,7 @@ class Provider:
             text = f"the connection to {self._endpoint.address} failed ({error})"
             failed = ModelError(text, retryable=True, unrelated=True)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            failed = ModelError(
-                f"the reply cannot be read ({describe(error)})", retryable=True, unrelated=True
-            )
+            failed = ModelError(f"the reply cannot be read ({describe(error)})", retryable=True)
         else:
             clean = partial(reduce, scrub, self._keys or [""])
             calls = [ToolCall(clean(call.name), clean(call.arguments)) for call in reply.calls]

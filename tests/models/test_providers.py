@@ -552,3 +552,13 @@ async def test_every_provider_takes_any_tools_name_and_schema(dialect):
     assert [call.status for call in turn.calls] == ["completed", "completed", "failed"]
     assert '"url"' in json.dumps(mock.bodies[0]["tools"][1])
     assert ("t126, t127, t128, t129" in str(turn.notices)) == (dialect != "anthropic")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [{"choices": [{"delta": {}, "error": {"message": "boom"}}]}, {"object": "error", "message": "boom"}],
+)
+async def test_an_error_is_no_success_wherever_its_event_has_it(event):
+    events = [chunk(content="Half"), event, b"data: [DONE]\n\n"]
+    async with serving("openai", events) as mock, chatting(mock.model(), retries=0) as session:
+        assert (await ask(session)).error == "ModelError: m: boom"

@@ -279,3 +279,46 @@ async def test_it_works_for_ones_own_model_and_history_rule():
         seen.clear()
         await ask(session, "b")
     assert seen == [["A summary.", "[This message is left out.]", "a", "b"]]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [Refuses(400, "Blocked: the text holds an API key"), Refuses(502), Refuses(504), ["end"]],
+    ids=repr,
+)
+async def test_a_refusal_that_looks_like_an_outage_or_a_bad_key(refusal):
+    async with serving("openai") as mock, chatting(mock.model(), retries=1) as session:
+        mock.rule = provider(refusal, flagged)
+        turns = [await ask(session, text) for text in ("I am Ada.", "FLAGGED", "hi")]
+    assert [turn.status for turn in turns] == ["completed", "failed", "completed"]
+    assert "I am Ada." in mock.sent()
+
+
+@pytest.mark.parametrize(
+    ("events", "requests"),
+    [
+        ([error_event("inspection_failed", "No.")], 3),
+        ([chunk("sensitive", content="Well")], 3),
+        (Says(""), 3),
+        ([error_event("server_error", "Sorry.")], 7),
+    ],
+)
+async def test_only_a_fault_that_is_known_to_pass_gets_every_retry(events, requests):
+    async with serving("openai") as mock, chatting(mock.model()) as session:
+        mock.rule = lambda body: events
+        assert (await ask(session)).error.startswith("ModelError: ") and len(mock.bodies) == requests
+
+
+@pytest.mark.parametrize(
+    ("text", "refuses"),
+    [
+        ("7 1 " * 250, lambda body: len(sent := conversation_in(body)) + 8 * sent.count("7") > 25_000),
+        ("hi", lambda body: len(body["messages"]) > 12),
+    ],
+    ids=["text that takes many tokens", "a limit on messages"],
+)
+async def test_a_limit_that_plain_text_does_not_reach_is_paid_for_once(text, refuses):
+    async with serving("openai") as mock, chatting(mock.model()) as session:
+        mock.rule = provider(NO, refuses)
+        costs = [await cost_of(mock, session, text) for _ in range(20)]
+    assert sum(cost > 1 for cost in costs) == 1 and len(mock.bodies[-1]["messages"]) > 3

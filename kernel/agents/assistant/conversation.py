@@ -71,6 +71,8 @@ class Conversation:
         ids = [turn.id for turn in turns]
         if omissions.after in ids:
             del turns[: ids.index(omissions.after) + 1]
+        if omissions.most_turns:
+            del turns[: -omissions.most_turns]
         if (most := omissions.most_characters) is None:
             self._shown = Window(turns)
         else:
@@ -113,7 +115,7 @@ class Conversation:
         omissions = Omissions.from_json(stored["what"])
         # A change of budget is how a user says that the model holds more now.
         if stored["budget"] != self._budget:
-            return evolve(omissions, most_characters=None, after=None)
+            return evolve(omissions, most_characters=None, most_turns=None, after=None)
         return evolve(
             omissions, most_characters=(most := omissions.most_characters) and max(most, LEAST_BUDGET)
         )

@@ -17,6 +17,7 @@ class Omissions:
     tools: frozenset[str] = frozenset()  # Digests of their specs.
     after: str | None = None  # This turn and those before it are not shown.
     most_characters: int | None = None
+    most_turns: int | None = None
     most_attachments: int | None = None
 
     @classmethod

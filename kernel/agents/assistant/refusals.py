@@ -7,6 +7,7 @@ Providers word their refusals as they like, so the words are not read. The quest
 3. Are attachments the cause: all of them, their number, or one?
 4. Is as much harmless text refused too? Then the model holds less than the budget.
 5. Otherwise, which turn or call is refused alone?
+6. If none is, is it the number of turns, or text that takes many tokens for its length?
 
 A trial is dropped at its first token, and only a request that was really answered makes a finding last.
 """
@@ -30,6 +31,9 @@ from .replies import Requester, TurnStream
 EXACT_ROUNDS = 2
 MOST_ROUNDS = 8
 REASON_CHARACTERS = 300
+# How many times more tokens a byte takes than in plain words: in most text, and in digits or base64.
+USUAL_DENSITY = 1.5
+HIGHEST_DENSITY = 5
 # 64 by 64 white pixels.
 _PLAIN_IMAGE = Image(
     "image/png",
@@ -237,8 +241,7 @@ class _Search:
 
         older, newer = await _split(parts, accepts)
         refused = self._showing([*older, *newer])
-        if self._may_halve and await self._overflows(refused) and self._halve(_size(refused)):
-            self._overflow = words
+        if await self._shrinks_if_full(refused, words, USUAL_DENSITY):
             return
         found = await _culprit(older, accepts)
         if not found and await accepts(parts):
@@ -253,20 +256,26 @@ class _Search:
                 conversation.omit(lighter)
             else:
                 self._leave_out(turns=ids & turns.keys(), calls=ids - turns.keys())
-        else:
-            # No one part is at fault, as when a provider limits the number of messages.
+            return
+        most_turns, stubs = len(_ids(newer) & turns.keys()), conversation.omissions.plus(turns=turns)
+        if most_turns and not await self._accepts(self._showing([*older, *newer], stubs)):
+            conversation.omit(evolve(conversation.omissions, most_turns=most_turns))
+        elif not await self._shrinks_if_full(refused, words, HIGHEST_DENSITY):
             ids = _ids(parts) - _ids(newer)
             after = next((id for id in reversed(turns) if id in ids), conversation.omissions.after)
             conversation.omit(evolve(conversation.omissions.plus(calls=ids - turns.keys()), after=after))
 
-    async def _overflows(self, refused: Request) -> bool:
-        if _size(refused) <= self._held:
+    async def _shrinks_if_full(self, refused: Request, words: str, density: float) -> bool:
+        """Shrinks the conversation if `density` times as many bytes of harmless text are refused too."""
+        if not self._may_halve or (density == USUAL_DENSITY and _size(refused) <= self._held):
             return False
-        # In bytes and by half as much again, since plain words take fewer tokens than most text.
         extra = sum(len(message.text.encode()) - len(message.text) for message in refused.messages)
-        length = (_size(refused) + extra - _size(self._showing([]))) * 3 // 2
+        length = int((_size(refused) + extra - _size(self._showing([]))) * density)
         text = " ".join(random.Random(0).choices(_PLAIN_TEXT.split(), k=length // 3))[:length]
-        return not await self._requester.accepts(self._with_opening(f"{text}\n\n"), retry=not self._passing)
+        if await self._requester.accepts(self._with_opening(f"{text}\n\n"), retry=not self._passing):
+            return False
+        self._overflow = words
+        return self._halve(_size(refused))
 
     def _widened(self, found: Sequence[_Part], parts: Sequence[_Part]) -> set[str]:
         return _ids(found if self._rounds <= EXACT_ROUNDS else parts[: parts.index(found[-1]) + 1])

@@ -9,7 +9,7 @@ from attrs import evolve
 from ... import aio
 from ...core.backoff import Backoff
 from ...core.errors import LimitExceeded
-from ...models.base import Model, ModelError, Reply, Request
+from ...models.base import Model, ModelError, Reply, Request, seldom_passing
 from ...runtime import tracing
 from ...runtime.turns.turn import Turn
 from .messages import clip, weigh
@@ -18,18 +18,12 @@ BACKOFF = Backoff(1.0, 60.0)
 # A provider that asks for a longer wait than this has refused, as far as anyone waiting is concerned.
 LONGEST_RETRY_AFTER_SECONDS = 15 * 60.0
 PATIENCE_SECONDS = 20 * 60.0
-# An empty reply is paid for, and seldom a passing fault.
-EMPTY_RETRIES = 2
 REASON_CHARACTERS = 2000
 CHARACTERS_PER_TOKEN = 4
 
 
 def name_of(model: Model) -> str:
     return str(getattr(model, "name", type(model).__name__))
-
-
-class _Empty(ModelError):
-    pass
 
 
 class _Listener:
@@ -162,9 +156,7 @@ class Requester:
 
     def _next_try(self, error: ModelError, failures: int) -> tuple[str, float]:
         """The reason to show and the time to wait. Raises if there is to be no next try."""
-        if not error.retryable or failures >= min(
-            self._retries, EMPTY_RETRIES if isinstance(error, _Empty) else self._retries
-        ):
+        if not error.retryable or failures >= min(self._retries, error.most_retries):
             raise
         if (least := error.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS:
             raise ModelError(f"{error} (it asks for a wait of {least:,.0f} s)", unrelated=True) from None
@@ -190,7 +182,7 @@ class Requester:
             if reply.cut_off and not (stream.has_output or reply.calls):
                 return evolve(reply, refused=True)  # The conversation may have left no room for a reply.
             if not (stream.has_text or reply.calls or reply.cut_off):
-                raise _Empty(f"{name}: the reply was empty", retryable=True)
+                raise seldom_passing(ModelError(f"{name}: the reply was empty", retryable=True))
             return reply
 
 
