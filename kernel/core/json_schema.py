@@ -16,6 +16,8 @@ MOST_PROBLEMS = 20
 DEFINITIONS = "#/$defs/"
 # Holds a default that would tell a reader nothing, such as None, until `shown` takes it out.
 QUIET_DEFAULT = "x-default"
+# Holds a pattern that pydantic enforces, by its own rules for letters, until `shown` puts it back.
+OWN_PATTERN = "x-pattern"
 _BY_NAME = ("properties", "patternProperties", "$defs")
 _IN_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _ALONE = ("items", "additionalProperties", "propertyNames", "contains", "contentSchema", "not")
@@ -84,7 +86,10 @@ def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
 
 
 def shown(schema: Schema) -> Schema:
-    return dict(rewrite(schema, lambda each: {k: v for k, v in each.items() if k != QUIET_DEFAULT}))
+    def plain(each: Schema) -> Schema:
+        return {"pattern" if k == OWN_PATTERN else k: v for k, v in each.items() if k != QUIET_DEFAULT}
+
+    return dict(rewrite(schema, plain))
 
 
 def canonical(value: Json, schema: Schema) -> Json:

@@ -6,7 +6,7 @@ import orjson
 
 from .annotations import NO_DEFAULT, unwrap
 from .errors import InvalidAnswer, InvalidInput
-from .json_schema import DEFINITIONS, MOST_PROBLEMS, QUIET_DEFAULT, Schema, dotted, rewrite
+from .json_schema import DEFINITIONS, MOST_PROBLEMS, OWN_PATTERN, QUIET_DEFAULT, Schema, dotted, rewrite
 from .values import Json
 
 _PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
@@ -96,6 +96,9 @@ def _generator() -> Any:
 
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False  # It would only repeat the field's name.
+
+        def str_schema(self, schema: Any) -> Schema:
+            return {OWN_PATTERN if k == "pattern" else k: v for k, v in super().str_schema(schema).items()}
 
         def default_schema(self, schema: Any) -> Schema:
             empty = schema.get("default_factory") in (list, set, dict)

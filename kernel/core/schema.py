@@ -71,7 +71,7 @@ class Form:
 
     @cached_property
     def _checker(self) -> Checker:
-        return Checker(self.schema)
+        return Checker(self._schema)
 
     def canonical(self, value: Json) -> Json:
         return json_schema.canonical(value, self._schema)

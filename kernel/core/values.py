@@ -7,6 +7,7 @@ import re
 import reprlib
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -135,11 +136,15 @@ def copy(value: object, what: str, limit: int) -> Json:
     return orjson.loads(encode(value, what, limit))
 
 
-def loads(text: str | bytes) -> Json:
-    """Parse JSON from outside. Raises `InvalidInput` for a number that would be rounded."""
+def loads(text: str | bytes, *, by_hand: bool = False) -> Json:
+    """Parse JSON from outside. Raises `InvalidInput` for a number that would be rounded.
+
+    Some programs write every float with 17 digits, but whoever writes `by_hand` means each one.
+    """
     value = orjson.loads(text)
     if has_long_numbers(text.encode() if isinstance(text, str) else text):
-        json.loads(text, parse_int=_check_exact, parse_float=_check_exact)
+        check = partial(_check_exact, by_hand)
+        json.loads(text, parse_int=check, parse_float=check)
     return value
 
 
@@ -149,10 +154,9 @@ def has_long_numbers(data: bytes) -> bool:
     return b"0" * 16 in numerals or bool(_EXPONENT.search(numerals + b","))
 
 
-def _check_exact(text: str) -> None:
+def _check_exact(by_hand: bool, text: str) -> None:
     number = orjson.loads(text)
-    # Some programs write every float with 17 digits.
-    forms = () if text.lstrip("-").isdigit() else (repr(number), f"{number:.17g}")
+    forms = [] if text.lstrip("-").isdigit() else [repr(number)] + [f"{number:.17g}"] * (not by_hand)
     if isinstance(number, float) and Decimal(text) not in map(Decimal, forms):
         raise InvalidInput(f"the number {text:.40} has too many digits to be kept exactly")
 

@@ -235,3 +235,11 @@ assert echo.restore(echo.dump(echo.bind({"item": {"name": "a"}})())) == Item("a"
 assert "pydantic" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_pattern_means_what_it_does_to_pydantic():
+    tool = taking(list[Annotated[str, Field(pattern=r"^\w+$")]])
+    assert tool.schema["properties"]["value"]["items"]["pattern"] == r"^\w+$"
+    assert tool.bind({"value": ["José"]})() == ["José"]
+    with pytest.raises(InvalidArguments, match="pattern"):
+        tool.bind({"value": ["a b"]})

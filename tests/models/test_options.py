@@ -45,6 +45,8 @@ async def find(
         ('{"code": 9007199254740993}', "[None, '-', 1, 9007199254740993]"),
         ('{"code": 25000000000000000001}', "too many digits"),
         ('{"size": "1.00000000000000000001"}', "too many digits"),
+        ('{"note": "a\n\tb\\n"}', r"[None, 'a\n\tb\n', 1, 0]"),
+        ('{"size": 0.10000000000000001}', "too many digits"),
         ('{"tags": "a"}', "Error: invalid arguments"),
         ('{"place": {"city": null}}', "Error: invalid arguments"),
     ],
@@ -89,6 +91,11 @@ async def test_output_is_validated_and_stored(answers):
     async with chatting(model := Scripted(answers), output=Place) as session:
         assert (await ask(session)).output == {"city": "Oslo", "stars": 3}
     assert len(model.requests) == len(answers)
+
+
+async def test_words_are_the_output_if_that_is_text():
+    async with chatting(Scripted(["Oslo."]), output=str) as session:
+        assert (await ask(session)).output == "Oslo."
 
 
 async def test_output_of_any_type_is_returned_and_words_alone_fail():

@@ -1,5 +1,6 @@
 """A call's arguments as models write them, repaired where only one reading is possible."""
 
+import re
 from contextlib import suppress
 
 import orjson
@@ -13,6 +14,10 @@ from .messages import clip
 SHOWN_CHARACTERS = 500
 ARGUMENT_BYTES = 2**20
 _DEEPEST = 32
+_BREAK = re.compile("[\n\r\t]")
+# A string that never closes matches too, which keeps the search linear.
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _KINDS = {
     type(None): {"null"},
     bool: {"boolean"},
@@ -27,7 +32,7 @@ _KINDS = {
 def read_arguments(text: str, schema: Json) -> str:
     """JSON text of an object, with every number exact. Raises `InvalidInput`, worded for the model."""
     try:
-        written = values.loads(text := text.strip() or "{}")
+        written = values.loads(text := _with_breaks_escaped(text.strip()) or "{}", by_hand=True)
     except orjson.JSONDecodeError as error:
         raise InvalidInput(
             f"the arguments are not valid JSON ({error}): {clip(text, SHOWN_CHARACTERS)!r}"
@@ -37,6 +42,11 @@ def read_arguments(text: str, schema: Json) -> str:
         raise InvalidInput(f"the arguments are not a JSON object: {clip(text, SHOWN_CHARACTERS)!r}")
     data = values.encode(args, "the arguments", ARGUMENT_BYTES)
     return text if args == written else data.decode()
+
+
+def _with_breaks_escaped(text: str) -> str:
+    """Models put real line breaks and tabs inside strings, which JSON forbids."""
+    return _STRING.sub(lambda string: string[0].translate(_ESCAPES), text) if _BREAK.search(text) else text
 
 
 class _Repair:
@@ -49,7 +59,7 @@ class _Repair:
         fitting = self._fitting(value, schema)
         if isinstance(value, str) and not fitting:
             with suppress(orjson.JSONDecodeError):
-                if fitting := self._fitting(inside := values.loads(value), schema):
+                if fitting := self._fitting(inside := values.loads(value, by_hand=True), schema):
                     value = inside
         if len(fitting) != 1:
             return value

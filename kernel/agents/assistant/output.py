@@ -46,11 +46,12 @@ class Output:
         return schemas.parse(values.clone(args["value"] if self._wrapped else args), self._kind)
 
     def among(self, calls: Sequence[CallRecord], text: str) -> list[Any]:
-        """The result, if this reply gave one: by the tool, or as a text that is nothing but its JSON."""
+        """The result, if this reply gave one: by the tool, or as a text that is it, or its JSON."""
         if not calls:
             fenced = _FENCED.fullmatch(text := text.strip())
             with suppress(orjson.JSONDecodeError, InvalidInput, InvalidAnswer):
-                return [schemas.parse(values.loads(fenced[1] if fenced else text), self._kind)]
+                return [schemas.parse(values.loads(fenced[1] if fenced else text, by_hand=True), self._kind)]
+            return [text] if self._kind is str else []
         # An answer that was written beside a call that then failed may rest on that call.
         if any(call.status != "completed" for call in calls):
             return []
