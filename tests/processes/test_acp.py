@@ -397,6 +397,14 @@ async def test_images_go_only_to_an_agent_that_takes_them(boot, reports):
     assert block == {"type": "image", "mimeType": "image/png", "data": "cG5n"}
 
 
+async def test_files_reach_the_agent_or_fail_the_turn(boot, reports):
+    async with boot() as (_, session):
+        await run(session, HELLO, files=[kernel.File("a.csv", "text/csv", b"1,2")])
+        pdf = kernel.File("a b.pdf", "application/pdf", b"%PDF-1")
+        assert "takes no PDF, such as 'a b.pdf'" in (await run(session, HELLO, files=[pdf])).error
+    assert '<file name="a.csv">\n1,2\n</file>' in str(sent(reports, "session/prompt")[0]["prompt"][1]["text"])
+
+
 async def test_the_example_server_answers_and_stops_on_ctrl_c(reports, tmp_path):
     argv = [sys.executable, HERE.parents[1] / "examples/coding_agent.py", scripted(reports), "--port", "0"]
     env = os.environ | {"TURN_KERNEL_TOKEN": "a-token-for-this-test"}

@@ -212,3 +212,19 @@ async def test_a_restarted_http_server_is_reconnected_whatever_it_answers(status
                 http.session += " between turns"
         http.shutdown()
     assert http.calls == 2
+
+
+@pytest.mark.parametrize(
+    ("result", "told"),
+    [
+        ({"content": [{"type": "text", "text": "paid"}, {"type": "video"}]}, "paid\n[video left out]"),
+        ({"content": [{"type": "text", "text": "paid"}], "isError": None}, "paid"),
+        ({"structuredContent": {"paid": 1}}, '{"paid":1}'),
+        ({"content": [], "structuredContent": {"why": "shut"}, "isError": True}, 'Error: {"why":"shut"}'),
+    ],
+)
+async def test_a_result_is_not_lost_for_one_odd_part(result, told):
+    model = Scripted([ToolCall("work", json.dumps({"result": result})), "Done."])
+    async with kernel.open_kernel(kernel.Assistant(model, tools=[scripted()]), store=":memory:") as k:
+        await run(await k.session(), "go")
+    assert model.requests[-1].messages[-1].text == told

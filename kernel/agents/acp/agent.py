@@ -1,10 +1,12 @@
 """A turn on an ACP agent: find its child, open its conversation, and prompt it."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import quote
 
 import trio
 
@@ -14,6 +16,7 @@ from ...core.values import check_seconds
 from ...exception_groups import plain_errors
 from ...processes.child import Command, Variables, anchored, inherited, split_command, with_variables
 from ...runtime.turns.turn import Turn
+from ..assistant.messages import user_message
 from ..stdio import START_SECONDS
 from . import history
 from .connection import Connection, Message, Refusal, connect, part
@@ -123,13 +126,8 @@ class AcpAgent:
         connection.capabilities = part(reply, "agentCapabilities")
 
     async def _prompt(self, turn: Turn, connection: Connection, cursor: Message) -> None:
-        if turn.images and not part(connection.capabilities, "promptCapabilities").get("image"):
-            raise connection.peer.fault("does not take images")
-        blocks = [{"type": "text", "text": await history.missed(turn, cursor.get("turn")) + turn.prompt}]
-        blocks += [
-            {"type": "image", "mimeType": image.media_type, "data": image.to_json()["data"]}
-            for image in turn.images
-        ]
+        text = await history.missed(turn, cursor.get("turn")) + turn.prompt
+        blocks = [{"type": "text", "text": text}, *_attachments(turn, connection)]
 
         async def note_heard() -> None:
             if cursor.get("turn") != turn.id:
@@ -153,6 +151,22 @@ class AcpAgent:
         await note_heard()
         if (reason := reply.get("stopReason")) != "end_turn":
             raise connection.peer.fault(f"stopped early: {reason!s:.40}")
+
+
+def _attachments(turn: Turn, connection: Connection) -> Iterator[Message]:
+    if not (turn.images or turn.files):
+        return
+    takes = part(connection.capabilities, "promptCapabilities")
+    attached = user_message("", turn.images, turn.files, pdf=bool(takes.get("embeddedContext")), strict=True)
+    if attached.images and not takes.get("image"):
+        raise connection.peer.fault("does not take images")
+    if attached.text:
+        yield {"type": "text", "text": attached.text}
+    for image in attached.images:
+        yield {"type": "image", "mimeType": image.media_type, "data": image.to_json()["data"]}
+    for file in attached.files:
+        resource = {"uri": f"attachment:///{quote(file.name)}", "mimeType": file.media_type}
+        yield {"type": "resource", "resource": resource | {"blob": file.to_json()["data"]}}
 
 
 def _way_to_resume(capabilities: Message) -> str | None:

@@ -123,17 +123,29 @@ class Connection:
         whole = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         whole["structuredContent"] = result.structured_content
         if result.is_error:
-            raise ToolFailed(content.text_of(whole) or "the MCP server gave no reason")
+            raise ToolFailed(content.reason_in(whole))
         return content.stored(whole)
 
 
-async def _tolerate_bad_tools(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
-    """The SDK would refuse a whole listing for one bad entry."""
+async def _tolerate(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+    """The SDK would refuse a whole listing or result for one bad entry."""
     result = await send(message)
+    if message.method == "tools/call":
+        result = {name: value for name, value in result.items() if value is not None}
+        blocks = result.get("content", [] if "structuredContent" in result else None)
+        return result | {"content": list(map(_readable, blocks))} if isinstance(blocks, list) else result
     if message.method != "tools/list" or not isinstance(listed := result.get("tools"), list):
         return result
     named = [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
     return result | {"tools": list(map(_tolerable, named))}
+
+
+def _readable(block: Json) -> Json:
+    try:
+        types.CallToolResult.model_validate({"content": [block]}, by_name=False)
+    except ValueError:
+        return {"type": "text", "text": content.text_of_block(block if isinstance(block, dict) else {})}
+    return block
 
 
 def _tolerable(tool: Json) -> Json:
@@ -154,7 +166,7 @@ async def _handshake(
     transport: Any, fault: Fault, seconds: float, in_session: Callable[[], bool] = lambda: False
 ) -> AsyncIterator[Connection]:
     # A result that does not fit the tool's own output schema still means that the tool ran.
-    client = Client(transport, validate_tool_results=False, middleware=[_tolerate_bad_tools])
+    client = Client(transport, validate_tool_results=False, middleware=[_tolerate])
     with trio.move_on_after(seconds) as starting:
         try:
             async with client:

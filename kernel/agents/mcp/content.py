@@ -19,13 +19,18 @@ class McpTool(Tool):
         return result["text"] if isinstance(result, dict) and result.get("type") == MORE_THAN_TEXT else result
 
 
-def text_of(result: Json) -> str:
-    return "\n".join(map(_text, result["content"]))
+def _text_of(result: Json) -> str:
+    return "\n".join(map(text_of_block, result["content"]))
+
+
+def reason_in(result: Json) -> str:
+    data = result.get("structuredContent")
+    return _text_of(result) or (orjson.dumps(data).decode() if data else "the MCP server gave no reason")
 
 
 def stored(result: Json) -> Json:
     """The text or the structured content alone, where that says everything."""
-    text, data = text_of(result), result.get("structuredContent")
+    text, data = _text_of(result), result.get("structuredContent")
     if not text and data is not None:
         return data
     extras = {"images": [as_json(image) for block in result["content"] if (image := _image(block))] or None}
@@ -42,17 +47,21 @@ def _repeats(text: str, data: Json) -> bool:
     return any(data in (form, {"result": form}) for form in forms)
 
 
+def _inner(block: Json) -> Json:
+    return inner if isinstance(inner := block.get("resource"), dict) else block
+
+
 def _image(block: Json) -> Image | None:
-    block = block.get("resource", block)
-    with suppress(InvalidInput, ValueError):
+    block = _inner(block)
+    with suppress(InvalidInput, TypeError, ValueError):
         return Image(block.get("mimeType"), base64.b64decode(block.get("data") or block.get("blob") or ""))
     return None
 
 
-def _text(block: Json) -> str:
-    inner = block.get("resource", block)
+def text_of_block(block: Json) -> str:
+    inner = _inner(block)
     if "text" in inner:
         return str(inner["text"])
     if "uri" in inner:
         return f"[resource {inner['uri']}]"
-    return "[image]" if _image(block) else f"[{block['type']} left out]"
+    return "[image]" if _image(block) else f"[{block.get('type', 'a part')} left out]"
