@@ -39,6 +39,8 @@ def test_numbers_are_read_as_people_write_them(visit, server, locale, count, wei
     for text in ("two", "0x10", "1e999", "12.5"):
         page.get_by_label("Count").fill(text)
         refused(page, "Count", "Enter a whole number in digits, such as 12.")
+    page.get_by_label("Count").fill("9007199254740993e0")
+    refused(page, "Count", "This has too many digits to be kept exactly.")
     page.get_by_label("Count").fill("0")
     page.get_by_label("Weight").fill(unreadable)
     refused(page, "Count", "It must be at least 1.")

@@ -61,3 +61,18 @@ def test_at_every_point_a_stream_shows_what_its_text_would_show_at_once(profile,
         SAMPLES,
     )
     assert differences == []
+
+
+def test_one_slow_moment_does_not_hold_back_a_short_answer(profile, server):
+    page = profile().new_page()
+    page.goto(f"{home(server)}health")
+    shown = page.evaluate(
+        """async () => {
+            const markdown = new (await import("/markdown.js")).Markdown();
+            let now = 0;
+            performance.now = () => (now += 1000);
+            for (const text of ["Pay", "Pay nothing."]) markdown.show(text);
+            return markdown.node.textContent;
+        }"""
+    )
+    assert shown == "Pay nothing."

@@ -54,6 +54,8 @@ const BOUNDS = [
   ["exclusiveMaximum", "less than", (value, bound) => value < bound],
 ];
 
+const digitsOf = (number) => number.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "");
+
 function number(schema, initial) {
   const whole = schema.type === "integer";
   const written = (value) => exact(value).replace(".", POINT);
@@ -70,7 +72,9 @@ function number(schema, initial) {
     for (const [name, words, holds] of BOUNDS) {
       if (typeof schema[name] === "number" && !holds(value, schema[name])) throw new Problem(`It must be ${words} ${written(schema[name])}.`);
     }
-    return /^[-+]?\d+$/.test(text) ? parse(String(BigInt(text))) : value;
+    if (/^[-+]?\d+$/.test(text)) return parse(String(BigInt(text)));
+    if (digitsOf(text) !== digitsOf(String(value))) throw new Problem("This has too many digits to be kept exactly.");
+    return value;
   };
   return { node, read };
 }

@@ -47,7 +47,8 @@ export class Markdown {
     const open = env.references ? 0 : blocks.findLastIndex(({ line }) => line < lines.length - 2);
     const length = open > 0 ? lines.slice(0, blocks[open].line).join("\n").length + 1 : 0;
     this.#settled = { text: text.slice(0, from.text.length + length), blocks: from.blocks + Math.max(open, 0) };
-    this.#restUntil = performance.now() + REST_FACTOR * (performance.now() - start);
+    const huge = text.length - from.text.length > PIECE_CHARACTERS;
+    this.#restUntil = huge ? performance.now() + REST_FACTOR * (performance.now() - start) : 0;
   }
 }
 
