@@ -57,9 +57,9 @@ CAUSES = {
     "long message": (lambda body: len(conversation_in(body)) > 12_000, "word " * 6000),
     "screenshot": (pictures_in, "fetch shot now"),
 }
-wordings = st.text(st.characters(codec="utf-8", exclude_characters="yY"), max_size=40)
+wordings = st.text(st.characters(codec="utf-8"), max_size=40)
 refusals = st.one_of(
-    st.builds(Refuses, st.sampled_from([400, 403, 406, 415, 422, 451, 500]), wordings, wordings),
+    st.builds(Refuses, st.sampled_from([400, 403, 406, 415, 422, 451, 500, 502]), wordings, wordings),
     st.builds(lambda words: [error_event("invalid_request_error", words)], wordings),
     st.just(Says("")),
 )
