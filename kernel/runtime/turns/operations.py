@@ -100,14 +100,11 @@ class Claim:
                 attempt.order.advanced(self.verdict in ("give back", "resume", "unknown"))
             if self.verdict != "wait":
                 break
-            try:
+            # The agent's own timeout must not take from it a result that it was given the first time.
+            with trio.CancelScope(shield=True):
                 waited = await self._await_owner(since := trio.current_time() if since is None else since)
-            except trio.Cancelled:
-                self.verdict = "run"  # So that this cancel is recorded, at the operation's first checkpoint.
-                break
-            finally:
-                if attempt.sealed:
-                    await attempt.refuse()
+            if attempt.sealed:
+                await attempt.refuse()
         if self._strand.fresh and not op.key and op.kind != "step":
             scope.check_twins(self._strand, op, new=self.verdict == "run")
         if self.verdict == "give again":
