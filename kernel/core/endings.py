@@ -9,6 +9,8 @@ from .records import CallRecord
 from .turn_state import TurnState
 from .values import Json
 
+MOST_CRASHES_WAITING = 10
+
 
 def cut_off_status(call: CallRecord) -> e.CallEnding:
     return "skipped" if call.started_at is None else "interrupted"
@@ -64,6 +66,12 @@ def end_attempt(turn: TurnState, after: int, cause: e.Cause, at: float, working:
         *cut_off_calls(turn, seqs),
         e.AttemptEnded(next(seqs), turn.record.id, cause, at, stalled, waiting),
     ]
+
+
+def is_better_left_asleep(turn: TurnState, working: bool) -> bool:
+    """A waiting turn is never given up, but it may be what keeps crashing the process as soon as it boots."""
+    waiting = turn.live and bool(turn.open_asks or turn.open_waits) and not working
+    return waiting and turn.crashes_waiting >= MOST_CRASHES_WAITING
 
 
 def is_suspect(turn: TurnState, limits: Limits) -> bool:

@@ -71,6 +71,7 @@ class TurnState:
     cut_off_waiting: bool = False
     cut_offs: int = 0  # Those that did not find it waiting.
     stalls: int = 0
+    crashes_waiting: int = 0  # In a row.
     trials: int = 0
     alone: bool = False
 
@@ -209,6 +210,9 @@ class TurnState:
                 self.cut_off_waiting = event.waiting or released
                 self.cut_offs += not self.cut_off_waiting
                 self.stalls += event.stalled
+                self.crashes_waiting = (
+                    self.crashes_waiting + 1 if event.waiting and event.cause == "crash" else 0
+                )
 
     def _start(self, event: e.TurnStarted) -> None:
         record = self.record
@@ -223,7 +227,7 @@ class TurnState:
         self.wakes += event.wake
 
     def _progress(self) -> None:
-        self.progressed, self.stalls, self.trials = True, 0, 0
+        self.progressed, self.stalls, self.trials, self.crashes_waiting = True, 0, 0, 0
 
     def _said(self, spans: Json) -> list[Said]:
         return [

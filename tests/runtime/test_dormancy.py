@@ -342,3 +342,14 @@ async def test_sleeps_of_random_length_in_tasks_of_their_own_end_once(machine, a
     async with machine.boot(agent) as session:
         await session.send("go")
         assert (await settled(session, 901)).status == "idle"
+
+
+@pytest.mark.trio_only
+async def test_a_waiting_turn_that_keeps_crashing_the_process_is_left_asleep(machine, autojump_clock):
+    async with machine.boot(with_a_task_at_work) as session:
+        turn_id = await session.send("go")
+    (turn,) = await machine.reboot(with_a_task_at_work, 30)
+    assert (turn.status, turn.attempts) == ("running", 11)
+    async with machine.boot(with_a_task_at_work) as session:
+        await approve(session)
+        assert (await session.wait(turn_id)).text == "True"

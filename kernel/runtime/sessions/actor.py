@@ -87,7 +87,14 @@ class Actor:
     def recover(self) -> None:
         """Take over from a writer that has stopped. A new actor has no running task for this to touch."""
         log, turn, now = self.log, self.log.state.current, self._facilities.environment.now()
-        if turn is not None and not self._dormant:
+        if (
+            turn is not None
+            and not self._dormant
+            and endings.is_better_left_asleep(turn, unfinished(log.head).working)
+        ):
+            self._dormant = True
+            log.touch()
+        elif turn is not None and not self._dormant:
             died_at, working = round(log.head.alive_at, 3), unfinished(log.head).working
             log.emit_all(endings.end_attempt(turn, log.state.seq, "crash", died_at, working))
             limits = self._facilities.limits
@@ -97,7 +104,7 @@ class Actor:
             for id, ask in turn.open_asks.items():
                 if turn.asks[id].opened.scope is None:  # Format version 1 had no index of asks.
                     log.index(ask)
-        self._roused = self._dormant and log.head.wake_at is not None and log.head.wake_at <= now
+        self._roused = self._dormant and AWAKE < (log.head.wake_at or AWAKE) <= now
         self.expire()
         self.advance()
 
