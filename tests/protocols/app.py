@@ -105,6 +105,7 @@ async def agent(turn):
                 await trio.sleep_forever()
             await turn.say(ending)
         case ["retry", ending]:
+            await turn.think("Hm.")
             await turn.say("Sure. It is 4")
             await turn.wait_for("go")
             await turn.unsay(len("Sure. It is 4"))

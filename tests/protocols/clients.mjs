@@ -91,6 +91,10 @@ class AiSdk extends Client {
   rejoin() {
     this.running = this.chat.resumeStream();
   }
+  async reconnect() {
+    this.chat.messages = (await this.stored()).messages;
+    this.rejoin();
+  }
   regenerate() {
     this.running = this.chat.regenerate();
   }
@@ -139,6 +143,11 @@ class AgUi extends Client {
   }
   rejoin() {
     this.run({ resume: this.agent.pendingInterrupts.map(({ id }) => ({ interruptId: id, status: "cancelled" })) });
+  }
+  reconnect() {
+    this.agent.setMessages([]);
+    this.agent.pendingInterrupts = [];
+    this.run();
   }
   regenerate() {
     this.edit(-1);

@@ -227,3 +227,23 @@ def test_a_call_that_something_else_runs_and_changes(client):
     client.agrees("", asks=1)
     client.answer(False)
     client.agrees("")
+
+
+def test_reconnecting_after_someone_else_has_answered(client):
+    client.send("refund")
+    client.rest()
+    client.rpc("answer", ask_id=client.rpc("snapshot")["asks"][0]["id"], value=True)
+    client.answer(False)
+    assert "already approved" in client.rest()["error"]
+    client.reconnect()
+    client.agrees("Let me 🙂 look. Found it. Refunded 4200.")
+
+
+def test_a_snapshot_puts_turns_that_the_client_missed_in_their_place(node, server):
+    client = Client(node, server, "ag-ui", "missed")
+    client.rpc("open")
+    client.rpc("wait", turn_id=client.rpc("send", text="first")["turn_id"])
+    client.send("retry 5.")
+    client.sees("It is 4")
+    client.rpc("signal", name="go")
+    client.agrees("first after []Sure. It is 5.")

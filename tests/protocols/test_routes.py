@@ -7,10 +7,11 @@ import pytest
 import trio
 
 import kernel
+from kernel.models import Scripted, ToolCall
 from tests.net.harness import TOKEN, served, web
 from tests.support import first
 
-from .app import agent
+from .app import agent, refund
 
 
 class Chat:
@@ -318,3 +319,21 @@ async def test_a_cancelled_interrupt_declines():
         await chat.send("question")
         resume = [{"interruptId": (await k.asks())[0].id, "status": "cancelled"}]
         assert text(await chat.send("question", resume=resume, runId="next")) == "Nowhere."
+
+
+@both
+async def test_an_assistant_that_wakes_says_nothing_twice(kind):
+    model = Scripted([["One moment.", ToolCall("refund", '{"order": "A", "cents": 1}')], "Done."])
+    assistant, limits = kernel.Assistant(model, tools=[refund]), kernel.Limits(dormant_seconds=0)
+    async with chatting(kind, assistant, limits=limits) as (k, chat):
+        before = text(await chat.send("hi"))
+        after = text(await chat.approve((await k.asks())[0].id))
+        [turn] = await turns(k)
+        assert (before, after.strip(), before + after) == ("One moment.", "Done.", turn.text)
+
+
+async def test_a_result_as_javascript_writes_it_back_does_not_block_the_chat():
+    async with chatting(AiSdk) as (_, chat):
+        # JSON.stringify writes the float 1e20 as an integer.
+        reply = {"id": "a", "role": "assistant", "parts": [{"type": "tool-count", "output": 10**20}]}
+        assert text(await chat.send("hi", earlier=[reply])) == "hi after []"

@@ -65,11 +65,14 @@ class Run(Follower):
             page = await read_page(self.session, limits, None, limits.page_items, self.reply)
         stored = {exchange.message_id: None for exchange in page.exchanges}
         kept = [id for id in self._user_messages if id in stored]
+        whole = messages.messages(page)
         self.close_words()
         if kept != list(stored)[: len(kept)]:
             # The client keeps the messages that it has in their places, and adds the others after them.
-            self.send([{"type": "MESSAGES_SNAPSHOT", "messages": []}])
-        self.send([{"type": "MESSAGES_SNAPSHOT", "messages": messages.messages(page)}])
+            # It drops its reasoning only for a snapshot that has some.
+            blank = [each | {"id": "", "content": ""} for each in whole if each["role"] == "reasoning"][:1]
+            self.send([{"type": "MESSAGES_SNAPSHOT", "messages": blank}])
+        self.send([{"type": "MESSAGES_SNAPSHOT", "messages": whole}])
         self._user_messages, self.shown, self.stale = list(stored), Shown(), False
         self.shown.assume(self.reply)
 

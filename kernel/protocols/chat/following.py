@@ -113,6 +113,8 @@ class Follower(ABC):
         """Whether the stream is over."""
         reply = self.reply
         await self.access.check("read", self.session)
+        if self.stale:
+            await self.correct()
         # Between attempts, all of the text is about to be taken back.
         for part in list(reply.changed) if reply.turn.live or reply.at_rest else ():
             if isinstance(part, Action):
