@@ -7,7 +7,7 @@ import orjson
 from attrs import field, frozen
 
 from ...core.errors import InvalidInput
-from ...core.values import Json, loads
+from ...core.values import Json
 from ..http.messages import Request, Response
 from .access import Access
 from .allowance import Allowance
@@ -24,8 +24,9 @@ class Incoming:
     allowance: Allowance
 
     def json(self) -> Json:
+        """As a page wrote it, whose numbers are floats however many digits it gives them."""
         try:
-            return loads(self.body)
+            return orjson.loads(self.body)
         except orjson.JSONDecodeError as error:
             raise InvalidInput(f"the body is not valid JSON: {error}") from None
 
