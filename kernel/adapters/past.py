@@ -74,8 +74,15 @@ def _items(turn: TurnRecord, framework: str) -> Iterator[Item]:
     for number, (key, reply) in enumerate(replies):
         for index in range(read, read := reply["steering"]):
             yield User(user_message(turn.steering[index]), told.get(steering_id(index)))
+        following = replies[number + 1][1] if number + 1 < len(replies) else None
+        if following is None and "held" in reply and not reply["calls"]:
+            closed = turn.status == "completed" and not turn.text[said:]
+            if not closed:
+                break  # What passed the guardrail, if anything, is the rest of the turn's text.
+        if following is not None and "replaces" in following:
+            continue
         yield Reply(native_of(reply, turn.step_texts[key]))
-        went_on = number + 1 < len(replies) or turn.status == "completed"
+        went_on = following is not None or turn.status == "completed"
         for index, (id, name) in enumerate(reply["calls"]):
             call = calls.get(f"{number}.{index}")
             shown.add(call and call.id)

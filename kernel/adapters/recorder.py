@@ -1,5 +1,6 @@
 """One run of a framework's loop, as the steps and calls of a turn."""
 
+import asyncio
 import copy
 import inspect
 from collections import Counter
@@ -18,7 +19,7 @@ from ..core.values import Json
 from ..runtime.turns.calls import Call
 from ..runtime.turns.tools import Tool
 from ..runtime.turns.turn import Turn, current_call
-from . import past
+from . import deps, past
 from .stored import BLOCKED, REPLY, SCREENED, TOLD, Outcome, cut_said, native_of
 
 T = TypeVar("T")
@@ -40,10 +41,6 @@ class Options:
     idempotent: frozenset[str] = field(converter=_names)
     approver: str | Mapping[str, str] | None
     history: int | None
-
-    async def deps_for(self, turn: Turn) -> Any:
-        made = self.deps(turn) if callable(self.deps) else self.deps
-        return await made if inspect.isawaitable(made) else made
 
     def approver_of(self, tool: str) -> str | None:
         return self.approver.get(tool) if isinstance(self.approver, Mapping) else self.approver
@@ -134,6 +131,9 @@ class Recorder:
         self.turn, self.options, self._label = turn, options, label
         self.earlier: list[TurnRecord] = []
         self.newest_calls: list[tuple[str, str]] = []  # The id and name of each in the newest reply.
+        self.held = False  # Whether replies wait for a guardrail, and so only the output is said.
+        self._deps: Any = None  # Only those made for this turn: shared ones outlive a replay.
+        self._replaces = False
         self._replies = self._steering = 0
         self._text = ""  # Of the newest reply.
         self._ids: set[str] = set()
@@ -149,7 +149,17 @@ class Recorder:
             within = ""
         name = values.digest(*identity)[:10]
         self._uses[f"{within} {name}"] += 1
-        return Recorder(self.turn, self.options, f"nested-{name}-{self._uses[f'{within} {name}']}-")
+        inner = Recorder(self.turn, self.options, f"nested-{name}-{self._uses[f'{within} {name}']}-")
+        inner._deps = self._deps
+        return inner
+
+    async def make_deps(self) -> Any:
+        given = self.options.deps
+        if not (inspect.isroutine(given) or inspect.isclass(given) or isinstance(given, partial)):
+            return given
+        made = self.options.deps(self.turn)
+        self._deps = await made if inspect.isawaitable(made) else made
+        return self._deps
 
     async def conversation(self) -> list[past.Item]:
         """Earlier turns, and last the message that this one answers."""
@@ -166,9 +176,14 @@ class Recorder:
         first, self._steering = self._steering, self._steering + len(texts)
         return {past.steering_id(number): text for number, text in enumerate(texts, first)}
 
+    async def _step(self, key: str, function: Callable[[], Any], *, wait: bool = True) -> Json:
+        # A replay knows a step by the task that made it, and a framework's tasks may begin with random ids.
+        # This one has no parent, so it is the same in every attempt.
+        return await asyncio.Task(self.turn.step(key, function, wait=wait))
+
     async def reply(self, ask_model: Callable[[Request], Awaitable[Json]]) -> Json:
         """The model's reply in the framework's JSON, from `ask_model` or from the log."""
-        turn, aloud = self.turn, not self._label
+        turn, aloud = self.turn, not (self._label or self.held)
         before = len(turn.text), len(turn.reasoning)
 
         def said() -> tuple[str, str]:
@@ -184,14 +199,15 @@ class Recorder:
             given, made, cached = request.tokens
             await turn.report_usage(given, made, cached_tokens=cached, request=cost)
             reply = {"by": self.options.framework, "calls": request.calls, "steering": self._steering}
-            return reply | {"said": cut_said(native, said()), "native": native}
+            marks = {name: True for name, on in (("held", self.held), ("replaces", self._replaces)) if on}
+            return reply | marks | {"said": cut_said(native, said()), "native": native}
 
-        reply = await turn.step(self._label + REPLY, live)
+        reply = await self._step(self._label + REPLY, live)
         self.newest_calls, self._text = reply["calls"], said()[0]
         for index, (id, _) in enumerate(self.newest_calls):
             self._ids.add(id)
             self._keys[id] = f"{self._label}{self._replies}.{index}"
-        self._replies += 1
+        self._replies, self._replaces = self._replies + 1, False
         return native_of(reply, said())
 
     async def call(self, use: ToolUse, run: Run) -> Outcome:
@@ -199,27 +215,39 @@ class Recorder:
         if key := self._keys.get(use.id or ""):
             self._uses[key] += 1
             key += f" {self._uses[key]}" * (self._uses[key] > 1) + f" {SCREENED}" * use.screened
+        ran = False
+
+        async def watched(args: Json) -> Outcome:
+            nonlocal ran
+            ran, before = True, deps.snapshot(self._deps)
+            return (await run(args))._replace(deps=deps.changes(self._deps, before))
+
         tool = _FrameworkTool(
             use,
-            run,
+            watched,
             confirm=use.confirm,
             approver=self.options.approver_of(use.name),
             idempotent=use.idempotent or use.name in self.options.idempotent,
             timeout=use.timeout,
         )
-        return Outcome.of((await self.turn.call_all([Call(tool, use.args, key)]))[0])
+        outcome = Outcome.of((await self.turn.call_all([Call(tool, use.args, key)]))[0])
+        if outcome.deps and not ran and self._deps is not None:
+            deps.restore(self._deps, outcome.deps, use.name)
+        return outcome
 
     def made(self, id: str) -> bool:
         """Whether the model's call with this id came to be a call of the kernel's."""
         return self._keys.get(id, "") in self._uses
 
-    async def ask(self, prompt: str, schema: Json, details: Json, tool: str = "") -> Json:
-        """Any JSON from a person, as the one field of a form."""
+    async def ask(self, prompt: str, schema: Json, details: Json, use: ToolUse | None = None) -> Json:
+        """Any JSON from a person, as the one field of a form. `use` is the call that wants it."""
         field = dict(schema or {})
         form = {"type": "object", "required": ["answer"], "$defs": field.pop("$defs", {})}
         form["properties"] = {"answer": field}
-        approver = self.options.approver_of(tool)
-        return (await self.turn.ask(prompt, form, details=details, approver=approver))["answer"]
+        approver = self.options.approver_of(use.name if use else "")
+        if key := self._keys.get((use and use.id) or ""):
+            key += f" {self._uses[key]}"
+        return (await self.turn.ask(prompt, form, key=key, details=details, approver=approver))["answer"]
 
     def gives(self, id: str, content: Json) -> None:
         """Note a message as later turns would rebuild it from the log."""
@@ -234,13 +262,21 @@ class Recorder:
         }
         if changed and not self._label:
             self._given.update(changed)
-            await self.turn.step(TOLD, lambda: changed, wait=False)
+            await self._step(TOLD, lambda: changed, wait=False)
 
     async def block(self) -> None:
         """Keep this turn's input from later turns."""
         await self.turn.step(BLOCKED, lambda: None)
 
-    def output(self, output: object) -> object:
-        """None for an output that only repeats the text. A sub-agent's caller needs it even so."""
+    async def take_back(self) -> None:
+        """The framework has rejected the newest reply."""
+        await self.turn.unsay(len(self._text))
+        self._text, self._replaces = "", True
+
+    async def finish(self, output: object, *, unsaid: bool = False) -> object:
+        """The turn's output: None if it only repeats the text, unless a sub-agent's caller needs it."""
+        if isinstance(output, str) and (unsaid or self.held):
+            await Request(self.turn, True, set()).say(output)
+            self._text = output
         repeats = isinstance(output, str) and output.strip() == self._text.strip()
         return None if repeats and self.turn.slice is None else output

@@ -7,6 +7,8 @@ A reply is a step named `reply`. Its value has these fields:
                   because the kernel already keeps it as what the step said
     calls         [id, name] of each call that it asks for; call i of reply n has the key "n.i"
     steering      how many steering messages the turn had read before it
+    held          if there: it was not said, because a guardrail had yet to see it
+    replaces      if there: the framework rejected the reply before it
 
 A step named `told` holds, by id, the messages that the model was given in another form than the log has, as
 after a guardrail. A step named `blocked` says that a guardrail refused the turn's input.
@@ -49,11 +51,12 @@ class Outcome(NamedTuple):
     value: Json = None
     extra: Json = None  # What else the framework needs to rebuild its result.
     note: str = ""  # What a person said or corrected.
+    deps: Json = None  # What the tool changed in the turn's deps.
 
     def to_result(self) -> Json:
-        if self.kind == "completed" and self.extra is None and not _is_envelope(self.value):
+        if self.kind == "completed" and self.extra is self.deps is None and not _is_envelope(self.value):
             return self.value
-        return {_ENVELOPE: self.kind, "value": self.value, "extra": self.extra}
+        return {_ENVELOPE: self.kind, "value": self.value, "extra": self.extra, "deps": self.deps}
 
     @classmethod
     def of(cls, call: CallRecord | None) -> "Outcome":
@@ -64,7 +67,7 @@ class Outcome(NamedTuple):
         if call.reason or call.proposed_args is not None:
             note = result_message("", evolve(call, result="Result: ")).text
         if _is_envelope(result):
-            return cls(result[_ENVELOPE], result["value"], result["extra"], note)
+            return cls(result[_ENVELOPE], result["value"], result["extra"], note, result["deps"])
         return cls("completed", result, None, note)
 
 

@@ -40,7 +40,7 @@ async def test_a_delegated_agent_has_its_own_interrupts(tmp_path):
 
     async def consult() -> str:
         """Ask the clerk."""
-        return await kernel.current_call().turn.delegate(clerk, "book", name="clerk")
+        return await kernel.current_call().turn.delegate(clerk, "book", name="clerk", key="clerk")
 
     async with serving({"hi": [calls(("consult", {}))], "book": [calls(("book", {}))]}) as model:
         clerk = from_langchain(langchain_model(model), [book])
@@ -90,11 +90,12 @@ async def test_what_a_middleware_redacted_stays_redacted_in_later_turns():
         """Find the owner."""
         return "bo@example.com"
 
-    redact = middleware.PIIMiddleware("email", apply_to_tool_results=True)
-    async with serving({"I am [REDACTED_EMAIL]": [calls(("owner", {}))]}) as model:
+    redact = middleware.PIIMiddleware("email", apply_to_tool_results=True, apply_to_output=True)
+    script = {"I am [REDACTED_EMAIL]": [calls(("owner", {})), Says("Try cy@example.com")]}
+    async with serving(script) as model:
         agent = from_langchain(langchain_model(model), [owner], middleware=[redact])
         async with chatting(agent) as session:
-            assert (await ask(session, "I am al@example.com")).calls
+            assert (await ask(session, "I am al@example.com")).text == "Try [REDACTED_EMAIL]"
             await ask(session, "again")
     assert "example.com" not in str(model.bodies)
 
@@ -158,3 +159,11 @@ async def test_what_cannot_be_recorded_is_refused_by_name():
         from_langchain(chat, [{"type": "mcp", "server_url": model.url}])
     with pytest.raises(kernel.InvalidInput, match="leave out checkpointer"):
         from_langchain(chat, checkpointer=InMemorySaver())
+
+
+async def test_a_limit_on_a_thread_holds_across_turns():
+    shop, limit = Shop(), middleware.ToolCallLimitMiddleware(thread_limit=2, run_limit=1)
+    async with serving({"hi": [calls(PAID)]}) as model:
+        agent = from_langchain(langchain_model(model), [shop.charge], middleware=[limit])
+        async with chatting(agent) as session:
+            assert [len((await ask(session)).calls) for _ in range(3)] == [1, 1, 0]

@@ -1,6 +1,8 @@
 """What only the OpenAI Agents SDK has."""
 
 import asyncio
+from dataclasses import dataclass
+from datetime import date
 
 import agents as sdk
 import pytest
@@ -76,7 +78,7 @@ async def test_a_guardrail_s_agent_is_recorded_and_what_it_blocks_is_forgotten(t
         async with chatting(agent, tmp_path / "s.db") as session:
             assert (await ask(session, "oaf")).status == "failed"
             await ask(session, "sorry")
-        assert "oaf" not in model.sent()
+        assert "oaf" not in str(model.bodies)
         assert (await sdk.Runner.run(sdk.Agent("plain", model=Whole()), "outside")).final_output == "Whole."
 
 
@@ -152,3 +154,39 @@ def test_what_cannot_be_recorded_is_refused_by_name():
         from_openai_agents(sdk.Agent("a", tools=[sdk.LocalShellTool(lambda request: "")]))
     with pytest.raises(kernel.InvalidInput, match="leave out conversation_id"):
         from_openai_agents(sdk.Agent("a"), conversation_id="c")
+
+
+async def test_only_what_passes_an_output_guardrail_is_said_and_remembered():
+    @sdk.output_guardrail
+    def discreet(context, agent, output):
+        return sdk.GuardrailFunctionOutput(None, tripwire_triggered="secret" in output)
+
+    async with serving({"tell": [Says("The secret.")], "hi": [Says("Hello.")]}) as model:
+        agent = from_openai_agents(clerk_of(Shop(), model, output_guardrails=[discreet]))
+        async with chatting(agent) as session:
+            assert [(await ask(session, text)).text for text in ("tell", "hi", "x")] == [
+                "",
+                "Hello.",
+                "Done.",
+            ]
+    assert "secret" not in model.sent() and model.sent().count("Hello.") == 1
+
+
+async def test_what_a_tool_wrote_to_the_context_is_put_back(tmp_path):
+    @dataclass
+    class Trip:
+        client: object
+        day: date | None = None
+
+    @sdk.function_tool
+    async def pick(context: sdk.RunContextWrapper[Trip]) -> None:
+        context.context.day = date(2030, 1, 2)
+
+    @sdk.function_tool(needs_approval=True)
+    async def book(context: sdk.RunContextWrapper[Trip]) -> int:
+        return context.context.day.year
+
+    async with serving({"hi": [calls(("pick", {})), calls(("book", {}))]}) as model:
+        agent = sdk.Agent("a", model=openai_model(model), tools=[pick, book])
+        await across_a_restart(from_openai_agents(agent, context=Trip), tmp_path)
+    assert model.results()[1] == "2030"

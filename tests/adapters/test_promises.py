@@ -219,7 +219,7 @@ async def test_it_takes_over_a_session_from_another_agent(framework, tmp_path):
 async def test_a_delegated_agent_goes_on_where_it_was(framework, tmp_path):
     async def consult(request: str) -> str:
         """Ask the clerk."""
-        return await kernel.current_call().turn.delegate(clerk, request, name="clerk")
+        return await kernel.current_call().turn.delegate(clerk, request, name="clerk", key="clerk")
 
     script = {
         "hi": [calls(("consult", {"request": "pay"}))],

@@ -97,3 +97,37 @@ async def test_what_cannot_be_recorded_is_refused_by_name():
             assert "MCPServerTool 'billing' would run without being recorded" in (await ask(session)).error
     with pytest.raises(kernel.InvalidInput, match="leave out message_history"):
         from_pydantic_ai(ai.Agent("test"), message_history=[1])
+
+
+async def test_a_reply_that_a_validator_rejects_is_taken_back():
+    async with serving({"hi": [Says("Bad.")]}) as model:
+        agent = ai.Agent(pydantic_model(model))
+
+        @agent.output_validator
+        def judge(output: str) -> str:
+            if output == "Bad.":
+                raise ai.ModelRetry("Do better.")
+            return output
+
+        async with chatting(from_pydantic_ai(agent)) as session:
+            assert (await ask(session)).text == "Done."
+            await ask(session, "again")
+    assert "Bad." not in model.sent() and "Done." in model.sent()
+
+
+@pytest.mark.parametrize(("value", "status"), [(["F1"], "completed"), (object(), "failed")])
+async def test_what_a_tool_wrote_to_deps_is_put_back_or_else_ends_the_turn(tmp_path, value, status):
+    booked = []
+
+    async def pick(ctx: ai.RunContext[dict]) -> None:
+        ctx.deps["flight"] = value
+
+    async def book(ctx: ai.RunContext[dict]) -> None:
+        booked.append(ctx.deps.get("flight"))
+
+    async with serving({"hi": [calls(("pick", {})), calls(("book", {}))]}) as model:
+        tools = [pick, ai.Tool(book, requires_approval=True)]
+        agent = from_pydantic_ai(ai.Agent(pydantic_model(model), tools=tools), deps=lambda turn: {})
+        turn, _ = await across_a_restart(agent, tmp_path)
+    assert (turn.status, booked) == (status, [value] * (status == "completed"))
+    assert status == "completed" or "pick changed 'flight'" in turn.error

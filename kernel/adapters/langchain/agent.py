@@ -7,11 +7,10 @@ from itertools import count
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain.agents import middleware as builtin
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import (
-    AIMessage,
-)
+from langchain_core.messages import AIMessage
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
@@ -20,13 +19,20 @@ from ... import aio
 from ...core.errors import InvalidInput
 from ...runtime.turns.turn import Agent, Turn
 from .. import past
-from ..recorder import Options, Recorder, Request, refuse_memory
+from ..recorder import Options, Recorder, refuse_memory
 from .calls import Calls, answer_to, without_approvals
 from .messages import contents_of, message_of, pack, unpack
 from .replies import FROM_MODEL, Guard, Replies, check_tools, recorded_model, with_recorded_models
 from .running import Run, active_run, inside_record
 
 STATE = "state"  # A step with the graph's state, but for its messages, when a turn has changed it.
+_LEAVE_TEXT_ALONE = (
+    builtin.HumanInTheLoopMiddleware,
+    builtin.ModelCallLimitMiddleware,
+    builtin.ToolCallLimitMiddleware,
+    builtin.TodoListMiddleware,
+    builtin.ShellToolMiddleware,
+)
 
 
 def from_langchain(
@@ -39,6 +45,7 @@ def from_langchain(
     history: int | None = None,
     middleware: Sequence[Any] = (),
     config: Any = None,
+    stream: bool | None = None,
     **agent_options: Any,
 ) -> Agent:
     """Takes `create_agent`'s arguments. `context` may be a function of the `Turn`. `config` goes to runs."""
@@ -60,10 +67,13 @@ def from_langchain(
         **agent_options,
     )
     threads = count()
+    lasting = sorted(set(graph.stream_channels_list) - {"messages", "jump_to", "structured_response"})
+    held = any(map(_screens_replies, middleware)) if stream is None else not stream
 
     @aio.on_asyncio
     async def langchain_agent(turn: Turn) -> object:
         run, thread = Run(recorder := Recorder(turn, options)), f"{turn.session_id} {next(threads)}"
+        recorder.held = held
         active_run.set(run)
         inside_record.set(False)
         var_child_runnable_config.set(None)  # Or a delegated agent would be a subgraph of its caller.
@@ -71,31 +81,36 @@ def from_langchain(
         messages[-1].id = past.INPUT
         recorder.gives(past.INPUT, copy.deepcopy(messages[-1].content))
         kept = next((each.steps[STATE] for each in reversed(recorder.earlier) if STATE in each.steps), None)
-        given: Any = (unpack(kept) if kept else {}) | {"messages": messages}
+        given: Any = {"messages": messages}
         ours: Any = {"configurable": {"thread_id": thread}, "callbacks": [Guard()]}
-        invoke = partial(graph.ainvoke, context=await options.deps_for(turn), durability="exit")
+        invoke = partial(graph.ainvoke, context=await recorder.make_deps(), durability="exit")
         try:
+            if kept:  # Not as input, which would drop what is private to a middleware, such as its counts.
+                await graph.aupdate_state(ours, unpack(kept), as_node="model")
             while stops := (state := await invoke(given, merge_configs(config, ours))).get("__interrupt__"):
                 for stop in stops:
                     if stop.id not in run.answers:
                         run.answers[stop.id] = await answer_to(recorder, stop)
                 given = Command(resume={stop.id: run.answers.pop(stop.id) for stop in stops})
+            whole = (await graph.aget_state(ours)).values if lasting else {}
         finally:
             saver.delete_thread(thread)
-        messages, output = state.pop("messages"), state.pop("structured_response", None)
-        await recorder.tells(contents_of(messages))
+        await recorder.tells(contents_of(state["messages"]))
+        rest = {name: whole[name] for name in lasting if name in whole}
         # With a limit on the history, later turns may not see the turn that kept it.
-        if (state or kept) and ((packed := pack(state)) != kept or history is not None):
+        if (rest or kept) and ((packed := pack(rest)) != kept or history is not None):
             await turn.step(STATE, lambda: packed)
-        if (
-            output is None
-            and isinstance(last := messages[-1], AIMessage)
-            and not last.response_metadata.get(FROM_MODEL)
-        ):
-            await Request(turn, True, set()).say(
-                str(last.text)
-            )  # A middleware's own reply, such as a refusal.
-            return None
-        return recorder.output(str(messages[-1].text) if output is None else output)
+        last, output = state["messages"][-1], state.get("structured_response")
+        from_middleware = isinstance(last, AIMessage) and FROM_MODEL not in last.response_metadata
+        return await recorder.finish(str(last.text) if output is None else output, unsaid=from_middleware)
 
     return langchain_agent
+
+
+def _screens_replies(middleware: Any) -> bool:
+    if isinstance(middleware, builtin.PIIMiddleware):
+        return middleware.apply_to_output
+    hooks = ("after_model", "aafter_model", "after_agent", "aafter_agent")
+    return not isinstance(middleware, _LEAVE_TEXT_ALONE) and any(
+        getattr(type(middleware), hook) is not getattr(builtin.AgentMiddleware, hook) for hook in hooks
+    )

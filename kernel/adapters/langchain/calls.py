@@ -23,9 +23,9 @@ from .messages import pack, tool_message, unpack
 from .running import active_run, inside_record
 
 
-async def answer_to(recorder: Recorder, stop: Any, tool: str = "") -> Json:
+async def answer_to(recorder: Recorder, stop: Any, use: ToolUse | None = None) -> Json:
     value = results.as_json(stop.value)
-    return await recorder.ask(results.for_model(value)[0], stop.response_schema, value, tool)
+    return await recorder.ask(results.for_model(value)[0], stop.response_schema, value, use)
 
 
 def without_approvals(middleware: Any, reviews: dict[str, Any]) -> Any:
@@ -88,7 +88,7 @@ class Calls(AgentMiddleware[Any, Any, Any]):
         if outcome.kind == "paused":
             pause = raised[0] if raised else _interrupt_again(outcome)
             try:
-                active.answers[pause.args[0][0].id] = await answer_to(recorder, pause.args[0][0], name)
+                active.answers[pause.args[0][0].id] = await answer_to(recorder, pause.args[0][0], use)
             except (AskDeclined, AskExpired) as error:
                 return tool_message(id, name, Outcome("denied", f"This call did not go on: {error}."))
             active.resumed[id] = use._replace(args=outcome.extra["args"], confirm=False)

@@ -48,9 +48,7 @@ async def _reply(
         inside_record.set(True)
         listening = merge_configs(ensure_config(config), {"callbacks": [whole := _Whole()]})
         async for chunk in model.astream(input, listening, **options):
-            plain = isinstance(chunk.content, str) and not chunk.additional_kwargs
-            blocks: Any = [{"type": "text", "text": chunk.content}] if plain else chunk.content_blocks
-            for block in blocks:
+            for block in _blocks(chunk):
                 if block["type"] == "text":
                     await request.say(block["text"])
                 elif block["type"] == "reasoning":
@@ -66,6 +64,16 @@ async def _reply(
 
     recorder = active_run.get().recorder
     return AIMessage(**await (recorder if aloud else recorder.nested(model.get_name())).reply(ask_model))
+
+
+def _blocks(chunk: Any) -> Any:
+    """Translating a chunk to standard blocks is slow, and plain text needs none."""
+    content = chunk.content
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    plain = all(
+        isinstance(block, dict) and block.get("type") == "text" and "text" in block for block in blocks
+    )
+    return blocks if plain and not chunk.additional_kwargs else chunk.content_blocks
 
 
 def with_recorded_models(middleware: Any) -> Any:

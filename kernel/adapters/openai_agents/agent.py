@@ -46,13 +46,13 @@ def from_openai_agents(
             set_default_agent_runner(runner := _NestedRuns(runner))
         recorder = Recorder(turn, options)
         items = [each for item in await recorder.conversation() for each in _input_items(item)]
-        given = run_options | {"context": await options.deps_for(turn)}
+        given = run_options | {"context": await recorder.make_deps()}
         try:
             result = await _Run(recorder, agent, given).finish(runner.inner, items)
-        except sdk.InputGuardrailTripwireTriggered:
+        except (sdk.InputGuardrailTripwireTriggered, sdk.OutputGuardrailTripwireTriggered):
             await recorder.block()
             raise
-        return recorder.output(result.final_output)
+        return await recorder.finish(result.final_output)
 
     return openai_agent
 
@@ -78,6 +78,11 @@ def _input_items(item: past.Item) -> list[Any]:
             return [{"role": "assistant", "content": item.text}]
     output = as_told(item.id, value_of(item.outcome)) if item.told is None else item.told
     return [{"type": "function_call_output", "call_id": item.id, "output": output}]
+
+
+def _before_the_model(guardrails: Any) -> Any:
+    """Beside it, the reply to a message that they block would already have been said."""
+    return guardrails and [shadowed(each, run_in_parallel=False) for each in guardrails]
 
 
 class _NestedRuns(AgentRunner):
@@ -123,6 +128,8 @@ class _Run:
         self._copies: dict[int, tuple[Any, Any]] = {}  # By the original's id, which it keeps alive.
         provider = Provider(config.model_provider, self._replies)
         recorded = replace(config, model=self._replies.model(config.model), model_provider=provider)
+        recorded.input_guardrails = _before_the_model(config.input_guardrails)
+        recorder.held = bool(config.output_guardrails)
         self._start = self._agent(agent)
         self._options: dict[str, Any] = options | {"run_config": recorded}
 
@@ -148,6 +155,8 @@ class _Run:
 
         def make(agent: Any) -> Any:
             twin = shadowed(agent, get_all_tools=get_all_tools, model=self._replies.model(agent.model))
+            twin.input_guardrails = _before_the_model(agent.input_guardrails)
+            self._calls.recorder.held |= bool(agent.output_guardrails)
             twin.handoffs = [self._calls.handoff(each, self._agent) for each in agent.handoffs]
             return twin
 

@@ -45,12 +45,12 @@ def from_pydantic_ai(
         result = await agent.run(
             _content(opening.message),
             message_history=[_message(item) for item in earlier],
-            deps=await options.deps_for(turn),
+            deps=await recorder.make_deps(),
             # The system prompt is not stored, so each turn gets today's.
             capabilities=[*theirs, *ours, *([ReinjectSystemPrompt()] if earlier else [])],
             **run_options,
         )
-        return recorder.output(result.output)
+        return await recorder.finish(result.output)
 
     return pydantic_ai_agent
 

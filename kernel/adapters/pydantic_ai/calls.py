@@ -54,7 +54,7 @@ class Deferrals(AbstractCapability[Any]):
             prompt = f"What is the result of {name} with {for_model(args)[0]}?"
             try:
                 return Outcome(
-                    "completed", await self.recorder.ask(prompt, {}, {"tool": name, "args": args}, name)
+                    "completed", await self.recorder.ask(prompt, {}, {"tool": name, "args": args}, use)
                 )
             except (AskDeclined, AskExpired) as error:
                 return Outcome("error", str(error))

@@ -87,6 +87,8 @@ class Replies(AbstractCapability[Any]):
     async def before_node_run(self, ctx: ai.RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, ai.ModelRequestNode):
             parts = node.request.parts
+            if not self.recorder.newest_calls and any("retry" in part.part_kind for part in parts):
+                await self.recorder.take_back()
             # Those that the framework answered itself, such as a call with invalid arguments.
             answers = (part for part in parts if isinstance(part, ai.ToolReturnPart))
             await self.recorder.tells(
