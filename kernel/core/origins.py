@@ -47,7 +47,9 @@ def choose(
             free = recorded not in expected or (alike and owner in strayed)
             ranked.append((-shared, owner != task, not free, recorded.seq, theirs))
     if not ranked:
-        return None
+        # A task may hold nothing that lasts, as when it is handed an object with a random id.
+        unmet = [(each.seq, theirs) for theirs, each in candidates.items() if each in expected]
+        return Choice(Doubt.LONG, min(unmet)[1]) if unmet else None
     unshared, foreign, claimed, _, best = min(ranked)
     own = [each[0] for each in ranked if not each[1]]
     if not claimed or (foreign and own and unshared < min(own)):
