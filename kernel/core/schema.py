@@ -102,18 +102,6 @@ def parse(value: Json, kind: Any) -> Any:
     return _form(kind).parse(value)
 
 
-build = parse
-
-
-def build_problems(value: Json, kind: Any) -> dict[str, str]:
-    """What is wrong with `value`, by field. A validator's unexpected error is raised, not described."""
-    try:
-        parse(value, kind)
-    except InvalidAnswer as error:
-        return error.errors
-    return {}
-
-
 class _Compiler:
     """`inside` holds the types that are being described, outermost first."""
 

@@ -195,7 +195,9 @@ def test_types_that_are_local_to_a_function_are_found():
 
 
 def test_a_validators_message_is_shown_and_its_bug_is_not():
-    assert schema.build_problems({"sku": "GONE"}, Line) == {"sku": "is sold out"}
+    with pytest.raises(kernel.InvalidAnswer) as refused:
+        schema.parse({"sku": "GONE"}, Line)
+    assert refused.value.errors == {"sku": "is sold out"}
     with pytest.raises(KeyError):
         taking(Line).bind({"value": {"sku": "BUG"}})
 

@@ -118,7 +118,9 @@ def test_a_bad_answer_switches_no_validator_off_for_anyone_else():
         size: int = attrs.field(validator=attrs.validators.ge(1))
         note: str = attrs.field(converter=lambda note: seen.append(attrs.validators.get_disabled()) or note)
 
-    assert list(schema.build_problems({"count": 6, "size": 0, "note": ""}, Order)) == ["count", "size"]
+    with pytest.raises(kernel.InvalidAnswer) as refused:
+        schema.parse({"count": 6, "size": 0, "note": ""}, Order)
+    assert list(refused.value.errors) == ["count", "size"]
     assert set(seen) == {False}
 
 
