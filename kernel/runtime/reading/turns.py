@@ -47,6 +47,13 @@ class TurnReader:
     async def one(self, turn_id: str) -> TurnState | None:
         return next(iter(await self._some([turn_id])), None)
 
+    async def each(self, ids: Sequence[str]) -> list[TurnState]:
+        """All of these turns, which must exist."""
+        turns: list[TurnState] = []
+        while rest := ids[len(turns) : len(turns) + MOST_ROWS]:
+            turns += await self._required(rest)
+        return turns
+
     async def accepted_before(
         self, state: SessionState, before: int, expected: int
     ) -> AsyncGenerator[TurnState, None]:

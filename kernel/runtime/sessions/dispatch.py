@@ -17,7 +17,7 @@ from .actor import Actor, Scheduling
 from .handlers import Handlers, NeedsItsCheck
 from .journal import Journal
 from .lines import Lines
-from .loading import load_state
+from .loading import Loader
 
 RECOVERY_TASKS = 16
 # How long an answer waits for a woken turn to reach its ask. After that it is kept, and checked later.
@@ -42,6 +42,7 @@ class Dispatcher:
         self._new_actor: Callable[[Head, SessionState], Actor] = lambda head, state: Actor(
             head, state, journal, hub, scheduling, facilities, self.actors
         )
+        self._loader = Loader(facilities.archive)
         self._unreadable: set[str] = set()
 
     async def execute(self, name: str, uid: str, command: Command, epoch: int | None = None) -> str | None:
@@ -166,9 +167,10 @@ class Dispatcher:
             head = await self._archive.head(name)
             if head.holder is not None:
                 raise Held(head.holder, head.epoch)
-            state = await load_state(self._archive, head)
+            state = await self._loader.load(head)
             self._lifecycle.check_accepting()
             actor = self._new_actor(head, state)
+            self._loader.keep(actor.log)
             try:
                 actor.recover()
             except Exception as error:
