@@ -101,18 +101,18 @@ def image_in(value: Json) -> Image | None:
     return None
 
 
+def _without_images(value: Json, images: list[Image]) -> Json:
+    if image := image_in(value):
+        images.append(image)
+        return f"[image {len(images)}]"
+    if isinstance(value, dict):
+        return {name: _without_images(item, images) for name, item in value.items()}
+    return [_without_images(item, images) for item in value] if isinstance(value, list) else value
+
+
 def for_model(result: Json) -> tuple[str, list[Image]]:
     """A stored result as text, and the images that were in it. The text marks where each one was."""
     images: list[Image] = []
-
-    def without_images(value: Json) -> Json:
-        if image := image_in(value):
-            images.append(image)
-            return f"[image {len(images)}]"
-        if isinstance(value, dict):
-            return {name: without_images(item) for name, item in value.items()}
-        return [without_images(item) for item in value] if isinstance(value, list) else value
-
     if not isinstance(result, str) and b'"media_type"' in orjson.dumps(result):
-        result = without_images(result)
+        result = _without_images(result, images)
     return result if isinstance(result, str) else orjson.dumps(result).decode(), images
