@@ -219,6 +219,7 @@ class AdapterMethods:
     @aio.on_trio
     async def _pause(self) -> None:
         await self._check_open()
+        self._pacer.turned_at = self._now()  # Others that woke along with this task need not yield too.
         await self._attempt.pace()
         self._uses, self._pacer.turned_at = 0, self._now()
 
