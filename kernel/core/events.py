@@ -450,6 +450,12 @@ def images_id(turn_id: str) -> str:
     return f"{turn_id}.images"
 
 
+# The commonest events. They change nothing but their own turn's state.
+WORK_TYPES = frozenset(
+    {TextAdded, ReasoningAdded, CallOpened, CallStarted, CallEnded, StepRecorded, UsageReported}
+)
+
+
 def alias_of(event: Event) -> str | None:
     """The id under which a repeat finds this event, if it is not its turn's."""
     return (

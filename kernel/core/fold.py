@@ -36,7 +36,7 @@ class SessionState:
     def status(self) -> SessionStatus:
         if self.current:
             return self.current.status
-        return "running" if any(turn.record.due is None for turn in self.turns.values()) else "idle"
+        return "running" if self.turns and any(t.record.due is None for t in self.turns.values()) else "idle"
 
     @property
     def open_from(self) -> int | None:
@@ -45,9 +45,11 @@ class SessionState:
 
     def first_in_line(self, now: float) -> TurnState | None:
         """The turn that is running, or else the next that may."""
+        if self.current or not self.turns:
+            return self.current
         ready = (turn for turn in self.turns.values() if (turn.record.due or 0) <= now)
-        first = self.current or next(ready, None)
-        if first is None or first is self.current or first.record.due is None:
+        first = next(ready, None)
+        if first is None or first.record.due is None:
             return first
         return min((first, *ready), key=lambda turn: turn.record.due or turn.record.accepted_at)
 
@@ -60,9 +62,9 @@ class SessionState:
 
     def apply(self, event: e.Event) -> None:
         turn = self.apply_to_turns(event)
+        if type(event) in e.WORK_TYPES:
+            return
         match event:
-            case e.TextAdded():
-                pass
             case e.TurnAccepted():
                 self.active_at = event.at
                 self.accepted += 1

@@ -3,7 +3,7 @@
 An event changes the state at once, and leaves the kernel only after the journal has committed its batch.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import orjson
 import trio
@@ -25,7 +25,7 @@ class Superseded(Exception):
 
 
 class Batch:
-    __slots__ = ("asks", "done", "encoded", "error", "events", "firsts", "size", "values")
+    __slots__ = ("_done", "asks", "encoded", "error", "events", "firsts", "size", "values")
 
     def __init__(self) -> None:
         self.events: list[e.Event] = []
@@ -34,8 +34,19 @@ class Batch:
         self.asks: dict[str, OpenAsk | None] = {}
         self.firsts: dict[str, e.Event] = {}  # What `Store.find` will give.
         self.size = 0
-        self.done = trio.Event()
         self.error: Exception | None = None
+        self._done: trio.Event | None = None  # Nobody waits for streamed text.
+
+    def wait(self) -> Awaitable[None]:
+        """Only for a batch that is pending or being written."""
+        if self._done is None:
+            self._done = trio.Event()
+        return self._done.wait()
+
+    def settle(self, error: Exception | None = None) -> None:
+        self.error = error
+        if self._done is not None:
+            self._done.set()
 
 
 class SessionLog:
@@ -65,9 +76,12 @@ class SessionLog:
         batch.events.append(event)
         batch.encoded.append(data)
         batch.size += len(data)
+        if value is not None and (id := e.value_apart(event)):
+            batch.values[id] = value
+            batch.size += len(value)
+        if type(event) in e.WORK_TYPES:
+            return
         match event:
-            case e.TextAdded():
-                return
             case e.TurnAccepted():
                 batch.firsts.setdefault(event.turn_id, event)
             case e.Steered(message_id=alias) | e.Signalled(signal_id=alias):
@@ -78,9 +92,6 @@ class SessionLog:
                 batch.asks[event.ask_id] = None
             case e.SessionUpdated() if event.metadata is not None:
                 self.metadata = orjson.dumps(event.metadata)
-        if value is not None and (id := e.value_apart(event)):
-            batch.values[id] = value
-            batch.size += len(value)
 
     def emit_all(self, events: Iterable[e.Event]) -> None:
         for event in events:
@@ -116,7 +127,7 @@ class SessionLog:
     async def saved(self) -> None:
         """Wait until every event so far is durable."""
         if batch := self._pending or self._writing:
-            await batch.done.wait()
+            await batch.wait()
             if batch.error is None:
                 return
         self.check()
@@ -139,7 +150,7 @@ class SessionLog:
         batch, self._writing = self._writing, None
         assert batch is not None
         self.head = head
-        batch.done.set()
+        batch.settle()
         return batch.events
 
     def close(self, reason: Exception) -> None:
@@ -147,7 +158,6 @@ class SessionLog:
         self.gone = reason
         for batch in (self._pending, self._writing):
             if batch is not None:
-                batch.error = reason
-                batch.done.set()
+                batch.settle(reason)
         self._pending = self._writing = None
         del self._schedule  # It holds the actor, which holds this.

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 import kernel
+from kernel.runtime.reading import turns
 from tests.runtime.agents import Address, echo, raised, recording, run
 from tests.runtime.machine import DAY, approve, settled
 from tests.support import first, whole_log
@@ -353,3 +354,17 @@ async def test_a_waiting_turn_that_keeps_crashing_the_process_is_left_asleep(mac
     async with machine.boot(with_a_task_at_work) as session:
         await approve(session)
         assert (await session.wait(turn_id)).text == "True"
+
+
+async def test_scheduling_a_message_does_not_read_all_the_others(machine, autojump_clock, monkeypatch):
+    async def agent(turn):
+        await turn.say(turn.input)
+
+    read, fold = [], turns.fold_turns
+    monkeypatch.setattr(turns, "fold_turns", lambda events: read.extend(events) or fold(events))
+    async with machine.boot(agent) as session:
+        ids = [await session.send(str(n), at=machine.now() + DAY + n) for n in range(50)]
+        await session.cancel(ids.pop(7))
+        assert len(read) < 50
+    async with machine.boot(agent) as session:
+        assert [(await session.wait(id)).text for id in ids] == [str(n) for n in range(50) if n != 7]

@@ -114,7 +114,7 @@ class Dispatcher:
                 self._lifecycle.check_accepting()
                 actor = self.actors.get(head.name) or self._new_actor(head, summary_state(head))
                 batch = actor.log.touch()
-                await batch.done.wait()
+                await batch.wait()
                 if batch.error is None:
                     return actor.log.head
             finally:
