@@ -9,7 +9,7 @@ from .workload import TOKEN, scratch_file
 
 def _under_load(line: list[str], protocol: str) -> Figures:
     with server(line, TURN_KERNEL_TOKEN=TOKEN) as (url, pid):
-        return measure(PEERS, "peers.load", protocol, url=url, pid=pid, sessions=100, turns=40)
+        return measure(PEERS, "peers.load", protocol, url=url, pid=pid, sessions=100, turns=30)
 
 
 def served(protocol: str, agent: str) -> Figures:
@@ -33,8 +33,8 @@ def rows(rounds: int) -> Iterator[Row]:
     }
     # Counts that keep each system busy for a few seconds.
     for load, sessions, turns, restate_turns, dbos_turns, more in (
-        ("1 session", 1, 1500, 300, 300, {}),
-        ("100 sessions", 100, 50, 25, 3, wire),
+        ("1 session", 1, 1000, 250, 150, {}),
+        ("100 sessions", 100, 40, 25, 2, wire),
     ):
         ours = partial(measure, OURS, "turns", sessions=sessions, turns=turns)
         contenders = {
