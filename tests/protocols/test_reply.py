@@ -63,3 +63,20 @@ def test_the_parts_are_the_turns_text_and_never_change_what_they_have_said(steps
         assert "".join(part.text[: reply.standing(part)] for part in words) == reply.record.text
     apply(e.TurnEnded, "completed", 0)
     assert "".join(part.text for part in reply.parts if isinstance(part, Words)) == reply.record.text
+
+
+def test_a_call_that_a_restart_cut_off_stays_out_of_an_open_asks_step():
+    """The AI SDK's client sends no answer while a call of that step has no outcome."""
+    seq, reply = count(2), Reply(e.TurnAccepted(1, "t", "", "/", 0))
+
+    def apply(kind, *fields):
+        reply.apply(kind(next(seq), "t", *fields))
+        return [part.id for part in reply.parts]
+
+    apply(e.TurnStarted, 1)
+    apply(e.CallOpened, "t.1", "pay", {}, "", "tool", None, "")
+    apply(e.AskOpened, "t.a1", "confirmation", "Pay?", {}, None, "", "t.1")
+    apply(e.CallOpened, "t.2", "look", {}, "", "tool", None, "")
+    apply(e.CallStarted, "t.2", 0)
+    assert apply(e.CallEnded, "t.2", "interrupted") == ["t.1"]
+    assert apply(e.AskSettled, "t.a1", "approved", True) == ["t.1", "t.2"]

@@ -187,10 +187,11 @@ class Reply:
         self._unplaced.pop(call.id, None)
         if action := self._actions.get(call.id):
             self.changed[action] = None
-        elif call.status == "running" and self.turn.open_asks:
-            self._unplaced[call.id] = call
         elif call.status not in ("pending", "skipped"):
-            self._place(Action(call.id, self._step, call))
+            if self._is_busy(action := Action(call.id, self._step, call)) and self.turn.open_asks:
+                self._unplaced[call.id] = call
+            else:
+                self._place(action)
 
     def _is_busy(self, action: Action) -> bool:
         return action.call is not None and not action.is_asking and not self.has_ended(action)
