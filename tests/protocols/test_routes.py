@@ -7,6 +7,7 @@ import pytest
 import trio
 
 import kernel
+from kernel.adapters.stored import Outcome
 from kernel.models import Scripted, ToolCall
 from tests.net.harness import TOKEN, served, web
 from tests.support import first
@@ -337,3 +338,20 @@ async def test_a_result_as_javascript_writes_it_back_does_not_block_the_chat():
         # JSON.stringify writes the float 1e20 as an integer.
         reply = {"id": "a", "role": "assistant", "parts": [{"type": "tool-count", "output": 10**20}]}
         assert text(await chat.send("hi", earlier=[reply])) == "hi after []"
+
+
+@both
+async def test_an_adapted_tool_shows_its_value_and_not_what_it_kept_for_a_replay(kind):
+    @kernel.tool
+    async def sign_in(kind: str):
+        return Outcome(kind, f"it {kind}", deps={"set": {"token": "hunter2"}}).to_result()
+
+    async def agent(turn):
+        for outcome in ("completed", "error"):
+            await turn.call(sign_in, {"kind": outcome})
+
+    async with chatting(kind, agent) as (_, chat):
+        for shown in ((await chat.send("hi")).text, (await chat.get()).text):
+            assert '"it completed"' in shown and '"it error"' in shown
+            assert "output-error" in shown or '"failed"' in shown
+            assert "hunter2" not in shown

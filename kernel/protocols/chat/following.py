@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from attrs import Factory, define
 
+from ...adapters.envelope import as_shown
 from ...core import events as e
 from ...core.errors import KernelError
 from ...core.values import Json
@@ -46,7 +47,7 @@ class Shown:
 async def whole_outcome(session: Session, action: Action) -> tuple[str, Json]:
     status, result = action.outcome
     apart = action.call is not None and action.call.size is not None
-    return status, await session.result(action.id) if apart else result
+    return as_shown(status, await session.result(action.id) if apart else result)
 
 
 class Follower(ABC):

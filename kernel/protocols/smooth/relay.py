@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import orjson
 import trio
 
+from ...adapters.envelope import as_shown
 from ...core import events as e
 from ...core.errors import StaleAsk
 from ...core.records import Ask, CallRecord
@@ -152,14 +153,15 @@ class Relay:
             result = f"{result} ({call.size:,} bytes in all)"
         elif call.size is not None:
             result = await self.session.result(call.id)
+        status, result = as_shown(call.status, result)
         text = result if isinstance(result, str) else orjson.dumps(result).decode()
-        if call.status == "denied":
+        if status == "denied":
             expired = any(s.ask.call_id == call.id and s.outcome == "expired" for s in self._asks.values())
             text = f"Denied by human: {'approval timed out' if expired else 'user rejected the action'}"
-        elif call.status != "completed":
+        elif status != "completed":
             text = f"Error: {text}"
         self._tell_call(call)
-        told = {"toolResult": {"name": call.name, "isError": call.status != "completed", "result": text}}
+        told = {"toolResult": {"name": call.name, "isError": status != "completed", "result": text}}
         self._send(outgoing.chunk(self.request_id, call.name, told))
         await self._connection.room()
 
