@@ -43,8 +43,10 @@ async def look_up(number: str) -> Order:
     return Order(number, *ORDERS[number])
 
 
-# Small refunds go straight through. A customer cannot approve a large one; a manager or the operator can.
-@kernel.tool(confirm=lambda amount: amount > 20, approver="manager", confirm_timeout=7 * 86400, idempotent=True)
+# Small refunds go straight through. Only a manager or the operator can approve a large one.
+@kernel.tool(
+    confirm=lambda amount: amount > 20, approver="manager", confirm_timeout=7 * 86400, idempotent=True
+)
 def refund(number: str, amount: float) -> bool:
     """Refund an order. Returns False if it had already been refunded."""
     # The call's id is the same in every attempt, which is what makes this safe to run again.

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import kernel
-from kernel.cli import collector
+from kernel.cli import garbage_collection
 from kernel.core.fold import TurnState
 from kernel.exception_groups import plain_errors
 from kernel.models import Scripted, ToolCall
@@ -147,14 +147,14 @@ async def test_a_server_collects_users_cycles_when_it_has_worked_and_not_when_id
             self.itself = self
 
     cpu = [0]
-    monkeypatch.setattr(collector, "time", SimpleNamespace(process_time=lambda: cpu[0]))
+    monkeypatch.setattr(garbage_collection, "time", SimpleNamespace(process_time=lambda: cpu[0]))
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(collector.sweep)
+        nursery.start_soon(garbage_collection.sweep)
         await trio.sleep(10)
         Knot()
         await trio.sleep(3600)
         assert alive(Knot)
-        cpu[0] += collector.LEAST_SECONDS_BETWEEN
+        cpu[0] += garbage_collection.LEAST_SECONDS_BETWEEN
         await trio.sleep(10)
         assert not alive(Knot)
         nursery.cancel_scope.cancel()

@@ -68,7 +68,7 @@ def choose_agents(args: Namespace) -> Agent | Mapping[str, Agent]:
 def _assistant(args: Namespace) -> Agent:
     from ..agents.assistant import Assistant
     from ..models import Anthropic
-    from ..models.either import EitherOpenAI
+    from ..models.openai_auto import EitherOpenAI
 
     provider, _, name = args.model.partition(":")
     if provider not in ("openai", "anthropic") or not name:

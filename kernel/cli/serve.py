@@ -24,7 +24,7 @@ from ..net.server.listening import Server, listen
 from ..net.server.native import NATIVE
 from ..runtime.kernel import DEFAULT_STORE, open_kernel
 from ..serving import serve
-from . import collector, tokens
+from . import garbage_collection, tokens
 from .arguments import DEFAULT_URL
 from .loading import choose_agents, load
 from .terminal import plain
@@ -150,8 +150,8 @@ def _prepare_process(log_level: str) -> None:
     with suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if most < 0 else most, most))
-    collector.collect_seldom()
-    trio.lowlevel.spawn_system_task(collector.sweep)
+    garbage_collection.collect_seldom()
+    trio.lowlevel.spawn_system_task(garbage_collection.sweep)
 
 
 def _stop_on_signal(deadline: float) -> trio.Event:

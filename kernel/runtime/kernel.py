@@ -19,6 +19,7 @@ from ..stores import open_store
 from ..stores.base import Store
 from ..stores.shared import SharedStore
 from .agents import Agents
+from .caps import Places
 from .cluster.node import Node
 from .directories import Directories, StrPath
 from .environment import Environment, default_environment
@@ -28,7 +29,6 @@ from .interface import Kernel
 from .lifecycle import Lifecycle
 from .local_session import LocalSession, SessionAccess
 from .metrics import Metrics
-from .places import Places
 from .reading.archive import Archive
 from .reading.subscriptions import Hub
 from .sessions.actor import Scheduling

@@ -15,7 +15,7 @@ import trustme
 import kernel
 from kernel.cli import loading
 from kernel.models import OpenAI, Request, UserMessage
-from kernel.models.either import EitherOpenAI
+from kernel.models.openai_auto import EitherOpenAI
 from kernel.models.transport import beat
 from tests.models.providers import DIALECTS, KEY, Refuses, Says, ask, chatting, chunk, head, serving
 

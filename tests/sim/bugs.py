@@ -13,7 +13,7 @@ from kernel.core import answers, endings, waits
 from kernel.core import events as e
 from kernel.core.fold import SessionState
 from kernel.core.replay import Replay
-from kernel.runtime.places import Places
+from kernel.runtime.caps import Places
 from kernel.runtime.reading.subscriptions import LogSubscription
 from kernel.runtime.session_log import SessionLog
 from kernel.runtime.sessions.actor import Actor

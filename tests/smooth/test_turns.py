@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import kernel
 from kernel.models import ModelError, Scripted
-from kernel.protocols.smooth import actions
 from kernel.protocols.retelling import Retelling
+from kernel.protocols.smooth import actions
 
 from .peer import connected, echo, inner, raw, serving, talking
 

@@ -19,8 +19,8 @@ from ..environment import Environment
 from ..error_log import ErrorLog, log
 from ..lifecycle import Lifecycle
 from ..reading.subscriptions import Hub
+from ..sessions.command_order import Lines
 from ..sessions.dispatch import Dispatcher, Held
-from ..sessions.lines import Lines
 from .forwarding import Forwarder, Unanswered
 
 RENEWALS_PER_LEASE = 6

@@ -17,7 +17,7 @@ from ...core.rows import unpack
 from ...core.values import Json, check_count, check_name
 from ...stores.base import Head, Store
 from ..heads import summary_state
-from .inbox import list_asks, list_sessions
+from .listings import list_asks, list_sessions
 from .turns import END, PAGE_BYTES, TurnReader
 
 EVERYTHING = sys.maxsize

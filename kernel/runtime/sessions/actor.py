@@ -15,13 +15,13 @@ from ...core.turn_state import TurnState
 from ...core.values import Json
 from ...stores.base import AWAKE, Append, Head
 from ..agents import Agents
+from ..caps import Place, Places
 from ..error_log import log as logger
 from ..heads import Rest, unfinished
-from ..places import Place, Places
 from ..reading.subscriptions import Hub
 from ..session_log import SessionLog, Superseded
 from ..turns.attempt import Attempt, Facilities
-from ..turns.inbox import note_empty_reads
+from ..turns.inbox_reads import note_empty_reads
 from ..turns.task import run_agent
 from .journal import Journal
 from .trials import Trials

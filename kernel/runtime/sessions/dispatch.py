@@ -14,9 +14,9 @@ from ..reading.subscriptions import Hub
 from ..session_log import Superseded
 from ..turns.attempt import Facilities
 from .actor import Actor, Scheduling
+from .command_order import Lines
 from .handlers import Handlers, NeedsItsCheck
 from .journal import Journal
-from .lines import Lines
 from .loading import Loader
 
 RECOVERY_TASKS = 16

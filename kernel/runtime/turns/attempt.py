@@ -12,12 +12,12 @@ from ...core.limits import Limits
 from ...core.replay import Replay
 from ...core.turn_state import TurnState
 from ...processes.pool import Services
+from ..caps import Place
 from ..directories import Directories
 from ..environment import Environment
 from ..error_log import ErrorLog
 from ..lifecycle import Lifecycle
 from ..metrics import Metrics
-from ..places import Place
 from ..reading.archive import Archive
 from ..session_log import SessionLog
 from .order import Order

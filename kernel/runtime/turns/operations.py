@@ -13,12 +13,12 @@ from ...core.origins import Doubt
 from ...core.replay import Operation, Verdict
 from ...core.tries import Kind, Try
 from ...core.values import Json, check_name, clone
-from . import inbox
+from . import inbox_reads
 from .attempt import Attempt
 from .dormancy import only_waits
 from .order import ANY_ADVANCE, PATIENCE_SECONDS
 from .scopes import RunningTool, Scope, current_scope
-from .strands import held_data
+from .task_identity import held_data
 
 OWNER_LOOK_SECONDS = 0.05
 
@@ -91,7 +91,7 @@ class Claim:
     async def _match(self) -> None:
         attempt, scope, op = self.attempt, self.scope, self.op
         if op.kind != "inbox":
-            inbox.note_empty_reads(attempt)
+            inbox_reads.note_empty_reads(attempt)
         since, waited = None, Doubt.NONE
         while True:
             strayed = len(scope.visit.strayed)
@@ -260,4 +260,4 @@ class inside:
                 for span in scope.said:
                     scope.parent.note_said(*span)
         if attempt.turn.reads and not (attempt.sealed or is_cancel(error)):  # A retry must read the same.
-            inbox.return_unreached(attempt, scope.path)
+            inbox_reads.return_unreached(attempt, scope.path)

@@ -13,8 +13,8 @@ from ...aio.tasks import Task, calling_task, current_task, has_ended
 from ...core.errors import KeyConflict
 from ...core.replay import Operation, Visit
 from ...core.values import Json
-from . import strands
-from .strands import Strand
+from . import task_identity
+from .task_identity import Strand
 
 
 class RunningTool(NamedTuple):
@@ -50,7 +50,7 @@ class Scope:
         self.unrecorded = False  # Whether it has done something that a replay would do again.
         self.reads = self.reads_noted = 0
         self._task: Task | None = current_task()
-        self._strand = Strand(origin and strands.SCOPE_OWNER, owner=True)
+        self._strand = Strand(origin and task_identity.SCOPE_OWNER, owner=True)
         self._others: WeakKeyDictionary[Task, Strand] | None = None
         self._beginners: WeakValueDictionary[tuple[str, ...], Task] | None = None
 
@@ -75,7 +75,7 @@ class Scope:
         if self._others is None:
             self._others = WeakKeyDictionary()
         if (strand := self._others.get(task)) is None:
-            strand = self._others[task] = Strand(strands.label(task, self._task), owner=False)
+            strand = self._others[task] = Strand(task_identity.label(task, self._task), owner=False)
         return strand
 
     def observed(self) -> int:
@@ -90,11 +90,11 @@ class Scope:
         if self._beginners is None:
             self._beginners = WeakValueDictionary()
         task, identity = current_task(), (op.kind, op.names[0], op.origin, op.fingerprint(op.content))
-        strand.variables = strands.variables(task)
+        strand.variables = task_identity.variables(task)
         twin, self._beginners[identity] = self._beginners.get(identity, task), task
         if not new or twin is task or self._others is None or has_ended(twin):
             return
-        if not strands.interchangeable(strand.variables, self._others[twin].variables):
+        if not task_identity.interchangeable(strand.variables, self._others[twin].variables):
             what = repr(op.names[0]) if op.names[0] else "a sleep"
             raise KeyConflict(
                 f"two tasks that were started alike both begin with {what}, so a replay could not tell "

@@ -10,7 +10,7 @@ from ...core.tries import Try
 from ...core.values import Json
 from .. import tracing
 from ..error_log import log
-from . import inbox
+from . import inbox_reads
 from .attempt import Attempt
 from .operations import inside
 from .scopes import Scope
@@ -40,7 +40,7 @@ async def run_agent(attempt: Attempt, agent: Agent, end: Callable[[str | None, J
             failure = facilities.errors.report(error, doing)
     if not attempt.sealed:
         for path in sorted(attempt.reached):  # Of scopes that were cancelled, or never entered.
-            inbox.return_unreached(attempt, path)
+            inbox_reads.return_unreached(attempt, path)
         end(failure, output)
 
 

@@ -32,7 +32,7 @@ from ...processes.child import Command, Variables
 from ...processes.pool import Service, Start
 from ...processes.run import ProcessResult, run_process
 from ..error_log import log
-from . import asks, calls, steps, waits
+from . import asks, calls, steering, steps, waits
 from .adapting import SECONDS_PER_YIELD, AdapterMethods
 from .attempt import Attempt
 from .call_endings import Ended
@@ -123,7 +123,7 @@ class Turn(AdapterMethods):
     async def inbox(self) -> list[str]:
         """Take the messages that were sent with `if_busy="steer"`. They are not for sub-agents."""
         site = await self._site()
-        if not (messages := [] if self.slice else await steps.read_inbox(site)):
+        if not (messages := [] if self.slice else await steering.read_inbox(site)):
             await trio.lowlevel.checkpoint_if_cancelled()
         return messages
 
