@@ -130,9 +130,8 @@ async def fork(session: kernel.Session) -> None:
     assert (await copy.info()).seq == (await session.info()).seq
 
 
-async def regenerate(session: kernel.Session) -> None:
+async def rewind(session: kernel.Session) -> None:
     await session.rewind((await session.snapshot(limit=1)).turns[0].id)
-    await completed(session)
 
 
 async def export(session: kernel.Session) -> None:
@@ -175,7 +174,7 @@ FEATURES: dict[str, tuple[Measure, int]] = {
     "{} queued Assistant turns": (queued_turns, 90),
     "20 turns watched by {} subscribers": (subscribers, 30),
     "Catch up on {} turns": (on_history(catch_up), 200),
-    "Rewind and regenerate after {} turns": (on_history(regenerate), 200),
+    "Rewind the last of {} turns": (on_history(rewind), 200),
     "Fork {} turns": (on_history(fork), 200),
     "Export {} turns": (on_history(export), 200),
     "Delete {} turns": (on_history(lambda session: session.delete()), 200),
