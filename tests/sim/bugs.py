@@ -290,7 +290,7 @@ def outcomes_come_back_in_any_order(real, *args):
 
 
 @bug("effect", Replay.clearance)
-def changed_code_is_not_noticed(real, replay, op, call, patient):
+def changed_code_is_not_noticed(real, replay, op, call, approver, patient):
     return "repeat" if replay.repeats(op) else "run"
 
 
