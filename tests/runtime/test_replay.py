@@ -504,6 +504,7 @@ async def test_calls_that_finished_before_a_timeout_hid_them_are_not_made_again(
     assert (await twice(machine, work))[0] == [["completed"] * 2] * 2 and ledger == ["pay"]
 
 
+@pytest.mark.trio_only  # anyio spins while its cancel is pending, which stops a mock clock.
 async def test_a_deploy_that_drops_a_call_does_not_hang_a_later_timeout(machine, autojump_clock):
     def calling(*whats):
         async def work(turn):
