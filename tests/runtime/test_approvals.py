@@ -153,3 +153,15 @@ async def test_a_models_calls_are_approved_together_and_run_in_its_order(machine
         record = await session.wait(turn_id)
     assert record.output == ["completed"] * 4 + ["failed", "denied"]
     assert spans[:4] == ["+1", "-1", "+2", "-2"] and spans[6:] == ["-3", "-4"]
+
+
+async def test_an_approval_expires_while_an_earlier_call_is_still_running(machine, autojump_clock):
+    @kernel.tool
+    async def build() -> None:
+        await trio.sleep(600)
+
+    ship = kernel.Tool(lambda: None, name="ship", confirm=True, confirm_timeout=60)
+    async with machine.boot(lambda turn: turn.call_all([kernel.Call(build), kernel.Call(ship)])) as session:
+        await session.send("go")
+        assert len((await settled(session, 59)).asks) == 1
+        assert (await settled(session, 2)).asks == []

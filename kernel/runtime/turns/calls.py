@@ -97,8 +97,10 @@ class CallRun:
         return False
 
     async def open_approval(self) -> None:
-        if self._approval is not None:
-            await self._approval.open()
+        state = await self._approval.open() if self._approval else None
+        if state is not None and (until := state.ask.expires_at) is not None:
+            attempt = self.claim.attempt
+            attempt.facilities.lifecycle.spawn(attempt.waiting.watch, "deadline", state.ask.id, until)
 
     async def finish(self, apart: bool = False) -> None:
         claim, attempt = self.claim, self.claim.attempt

@@ -27,6 +27,7 @@ class Waiting:
         "_review",
         "_turn",
         "_waiters",
+        "_watched",
         "checks",
         "saw_error_text",
         "scopes",
@@ -46,6 +47,7 @@ class Waiting:
         self._log, self._turn, self._now, self._dormant_seconds = log, turn, now, dormant_seconds
         self._review: Callable[[], None] | None = review
         self._waiters: dict[str, list[Waiter]] = {}
+        self._watched: dict[str, trio.Event] = {}
         self.task: trio.lowlevel.Task | None = None  # The turn's own.
         self.checks: dict[str, AnswerCheck] = {}  # By ask.
         self.scopes: dict[Scope, bool] = {}  # Those that are open, and whether a replay may run each again.
@@ -91,6 +93,14 @@ class Waiting:
             if not self._waiters[id]:
                 del self._waiters[id]
 
+    async def watch(self, id: str, until: float) -> None:
+        """Expire an ask in its time, although no task waits for it yet."""
+        if self._review is not None and self.is_open(id):
+            with trio.move_on_after(max(0, until - self._now()) + 0.001):
+                await self._watched.setdefault(id, trio.Event()).wait()
+            if self._review is not None and self.is_open(id):
+                self.expire(until)
+
     def expire(self, until: float = 0) -> None:
         for event in waits.fall_due(self._turn, self._log.state.seq, max(until, self._now())):
             self._log.emit(event)
@@ -98,6 +108,8 @@ class Waiting:
 
     def wake(self, id: str) -> None:
         self.checks.pop(id, None)
+        if id in self._watched:
+            self._watched.pop(id).set()
         for waiter in self._waiters.get(id, ()):
             waiter.woken.set()
 
@@ -112,6 +124,8 @@ class Waiting:
     def close(self) -> None:
         self._review = self.task = None
         self.checks.clear()
+        for event in self._watched.values():
+            event.set()
         for waiter in self._all():
             waiter.woken.set()
 
