@@ -26,10 +26,10 @@ from attrs import evolve
 from ..agents.assistant.messages import result_message
 from ..core.records import CallRecord
 from ..core.values import Json
+from .envelope import ENVELOPE, is_envelope
 
 REPLY, TOLD, BLOCKED = "reply", "told", "blocked"
 SCREENED = "screened"  # Ends the key of a call whose result a guardrail must see before the model does.
-_ENVELOPE = "adapter_outcome"
 _WORTH_CUTTING = 40
 
 Kind = Literal[
@@ -54,9 +54,9 @@ class Outcome(NamedTuple):
     deps: Json = None  # What the tool changed in the turn's deps.
 
     def to_result(self) -> Json:
-        if self.kind == "completed" and self.extra is self.deps is None and not _is_envelope(self.value):
+        if self.kind == "completed" and self.extra is self.deps is None and not is_envelope(self.value):
             return self.value
-        return {_ENVELOPE: self.kind, "value": self.value, "extra": self.extra, "deps": self.deps}
+        return {ENVELOPE: self.kind, "value": self.value, "extra": self.extra, "deps": self.deps}
 
     @classmethod
     def of(cls, call: CallRecord | None) -> "Outcome":
@@ -66,13 +66,9 @@ class Outcome(NamedTuple):
         result, note = call.result, ""
         if call.reason or call.proposed_args is not None:
             note = result_message("", evolve(call, result="Result: ")).text
-        if _is_envelope(result):
-            return cls(result[_ENVELOPE], result["value"], result["extra"], note, result["deps"])
+        if is_envelope(result):
+            return cls(result[ENVELOPE], result["value"], result["extra"], note, result["deps"])
         return cls("completed", result, None, note)
-
-
-def _is_envelope(value: Json) -> bool:
-    return isinstance(value, dict) and _ENVELOPE in value
 
 
 def _strings(value: Json, path: list[str | int]) -> Iterator[tuple[list[str | int], str]]:
