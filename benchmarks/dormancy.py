@@ -1,6 +1,5 @@
 """What dormant turns cost, and how fast they wake. In the library, on SQLite. One measure a run."""
 
-import argparse
 import gc
 import random
 import statistics
@@ -11,10 +10,10 @@ import trio
 
 import kernel
 
-from .scale import each, seconds, until
+from .scale import each, run_one, seconds, until
 from .turns import agent as standard
 from .turns import converse, lookup
-from .workload import p99, report, resident_bytes, scratch_file
+from .workload import p99, report, resident_bytes
 
 # By default a waiting turn stays in memory for a minute first.
 LIMITS = kernel.Limits(dormant_seconds=0)
@@ -103,10 +102,4 @@ async def timers(path: str, size: int) -> None:
 
 
 if __name__ == "__main__":
-    measures = {f.__name__: f for f in (many, answers, timers)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=measures)
-    parser.add_argument("--size", type=int, required=True)
-    args = parser.parse_args()
-    with scratch_file() as path:
-        trio.run(measures[args.measure], path, args.size)
+    run_one(__doc__, many, answers, timers)

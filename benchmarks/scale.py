@@ -139,11 +139,15 @@ async def endurance(path: str, size: int) -> None:
     report(warm_mb=sizes[0], final_mb=sizes[-1])
 
 
-if __name__ == "__main__":
-    measures = {f.__name__: f for f in (history, restart, stop, endurance)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_one(description: str | None, *choices: Callable[[str, int], Awaitable[None]]) -> None:
+    measures = {measure.__name__: measure for measure in choices}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--size", type=int, required=True)
     args = parser.parse_args()
     with scratch_file() as path:
         trio.run(measures[args.measure], path, args.size)
+
+
+if __name__ == "__main__":
+    run_one(__doc__, history, restart, stop, endurance)
