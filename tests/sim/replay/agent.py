@@ -69,7 +69,9 @@ class Attempt:
             raise
         stored = op.kind in WAITED_FOR and not op.options.get("hasty") and not isinstance(value, dict)
         if self._binds(at, value):
-            self._view.outcome(address, value, stored=stored, ordered=op.kind not in ("inbox", "metadata"))
+            # A replay skips a try that was cancelled, so it first meets what is inside on a later try.
+            ordered = op.kind not in ("inbox", "metadata") and not at.insisting
+            self._view.outcome(address, value, stored=stored, ordered=ordered)
         return value
 
     def _binds(self, at, value):
