@@ -12,7 +12,7 @@ CLIENTS = {"WebSocket": "websocket", "SSE": "sse"}
 OTHERS = {"OpenAI Agents": "openai_agents", "LangGraph": "langgraph", "pydantic-ai": "pydantic_ai"}
 PACED = {"gap": 0.01, "sessions": 20, "turns": 2}
 UNPACED = {"gap": 0, "sessions": 30, "turns": 4}
-STREAMS = {"Trio": (250, 375, 500, 750), "OpenAI Agents": (20, 30, 45, 70, 100)}
+STREAMS = {"Trio": (150, 200, 250, 375, 500), "OpenAI Agents": (45, 70, 100, 150)}
 KEEPING_UP_MS = 250
 
 
