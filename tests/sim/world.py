@@ -120,7 +120,7 @@ class World:
         self.client(name, clients.send, text, key, key or f"#{next(self._marks)}", if_busy, at, who=who)
 
     def signal(self, story, name, *, who=0, again=False):
-        """Sent `again`, it has the key and the sender of the last, since each sender has keys of their own."""
+        """Sent `again`, it has the key and the sender of the last: each sender has their own keys."""
         if not (again and self._signal):
             self._signal = story.session, clients.signal, name, f"signal{next(self._marks)}", who
         self.client(*self._signal[:-1], who=self._signal[-1])
