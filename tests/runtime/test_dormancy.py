@@ -368,3 +368,16 @@ async def test_scheduling_a_message_does_not_read_all_the_others(machine, autoju
         assert len(read) < 50
     async with machine.boot(agent) as session:
         assert [(await session.wait(id)).text for id in ids] == [str(n) for n in range(50) if n != 7]
+
+
+async def test_an_ask_expires_on_time_although_the_replay_is_slow_to_reach_it(machine, autojump_clock):
+    async def agent(turn):
+        await trio.sleep(600 * (turn.attempt > 1))
+        with trio.fail_after(1e6):
+            await turn.confirm("Sure?", timeout=60)
+
+    async with machine.boot(agent) as session:
+        await session.send("go")
+    async with machine.boot(agent) as session:
+        assert len((await settled(session, 59)).asks) == 1
+        assert (await settled(session, 2)).asks == []

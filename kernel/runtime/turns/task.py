@@ -8,6 +8,7 @@ from ...core import events as e
 from ...core.errors import leaves
 from ...core.tries import Try
 from ...core.values import Json
+from ...core.waits import deadlines
 from .. import tracing
 from ..error_log import log
 from . import inbox_reads
@@ -53,6 +54,8 @@ async def _run(attempt: Attempt, agent: Agent) -> object:
         attempt.replay.doubts = await _doubts(attempt)
     if attempt.sealed:
         await attempt.refuse()
+    for until, id in deadlines(attempt.turn):  # The replay may be slow to come to them.
+        attempt.facilities.lifecycle.spawn(attempt.waiting.watch, "deadline", id, until)
     attempt.waiting.task = trio.lowlevel.current_task()
     attempt.root = Scope(attempt.replay.visit(""), None, "", None)
     with inside(attempt, attempt.root):

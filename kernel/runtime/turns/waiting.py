@@ -94,7 +94,7 @@ class Waiting:
                 del self._waiters[id]
 
     async def watch(self, id: str, until: float) -> None:
-        """Expire an ask in its time, although no task waits for it yet."""
+        """Expire an ask or a wait in its time, although no task waits for it yet."""
         if self._review is not None and self.is_open(id):
             with trio.move_on_after(max(0, until - self._now()) + 0.001):
                 await self._watched.setdefault(id, trio.Event()).wait()
