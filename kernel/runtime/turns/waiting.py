@@ -96,9 +96,9 @@ class Waiting:
     async def watch(self, id: str, until: float) -> None:
         """Expire an ask or a wait in its time, although no task waits for it yet."""
         if self._review is not None and self.is_open(id):
-            with trio.move_on_after(max(0, until - self._now()) + 0.001):
+            with trio.move_on_after(max(0, until - self._now()) + 0.001) as timer:
                 await self._watched.setdefault(id, trio.Event()).wait()
-            if self._review is not None and self.is_open(id):
+            if timer.cancelled_caught and self._review is not None:
                 self.expire(until)
 
     def expire(self, until: float = 0) -> None:
