@@ -209,6 +209,7 @@ class Ledger:
         story.closed_by[view.attempts] = node
         story.cut_off_at, story.waiting = event.at, event.waiting
         story.cut_offs += not event.waiting
+        story.alone = story.alone and event.cause == "crash"  # A clean stop proves nothing against it.
         self.expect(
             view.open_asks or view.open_waits or not event.waiting, "P8", f"{story.id} was not waiting"
         )
