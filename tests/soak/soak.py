@@ -114,12 +114,14 @@ class Customer:
         approved = {ask_id for ask_id, event in answers.items() if event.outcome == "approved"}
         assert approved <= self.approvals, "P4: an ask was approved, and nobody said so"
         allowed = {event.call_id for event in of[kernel.AskOpened] if event.ask_id in approved}
-        starts = Counter(event.call_id for event in of[kernel.CallStarted])
         tools = {event.call_id: event for event in of[kernel.CallOpened] if event.kind == "tool"}
+        # The retry of an idempotent call, even in a later turn, takes effect under the first one's id.
+        effect_of = {id: opened.retry_of or id for id, opened in tools.items()}
+        starts = Counter(effect_of.get(event.call_id) for event in of[kernel.CallStarted])
+        ran = {id: effects.pop((tools[id].name, id), 0) for id in set(effect_of.values())}
         for id, opened in tools.items():
-            name = opened.name
-            runs = effects.pop((name, id), 0)
-            assert runs <= starts[id], f"P6: {id} ran before its start was stored"
+            name, runs = opened.name, ran[effect_of[id]]
+            assert runs <= starts[effect_of[id]], f"P6: {id} ran before its start was stored"
             assert runs <= 1 or name == "look_up", f"P7: {id} ran {runs} times"
             assert runs or calls[id] != "completed", f"P7: {id} completed without running"
             assert not runs or name != "refund" or id in allowed, f"P4: {id} ran without approval"
