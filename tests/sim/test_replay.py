@@ -56,3 +56,7 @@ def test_an_agent_that_once_showed_a_fault(loop, name):
     for seed in range(20):
         kind, play = fault(seed, loop, series(FOUND[name]))
         assert kind is None, f"{play.witness.problems[0]}\n{play.report()}"
+
+
+def test_a_races_loser_waits_for_a_winner_that_a_pool_holds_up():
+    assert fault(4893209410268, "trio")[0] is None

@@ -204,6 +204,7 @@ class Claim:
         attempt.log.touch()  # Its head says that it is not at work.
         try:
             async with attempt.while_live():
+                await attempt.order.take_turn(done, self.op.origin)  # An earlier outcome may cancel it.
                 with attempt.order.delay():
                     await trio.sleep(PATIENCE_SECONDS)
                     if self._timed or not self._others_only_wait():
